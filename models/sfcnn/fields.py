@@ -1,0 +1,40 @@
+"""Layers that treat all orientations of a field alike, and so keep its symmetry."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d
+
+
+class FieldBatchNorm(nn.BatchNorm3d):
+    """Batch norm with one mean, variance, scale and shift per field, over space and orientation."""
+
+
+class FieldDropout(nn.Dropout):
+    """Drop a field at single pixels, in all orientations at once.
+
+    Dropping whole fields would often blank a narrow layer entirely.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        mask = super().forward(torch.ones_like(x[:, :, :1]))
+        return x.mul_(mask) if self.inplace else x * mask
+
+
+class FieldMaxPool(nn.Module):
+    """Take 2 x 2 maxima in space. Quarter turns commute with this on even sizes only."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad or not x.is_cpu:
+            return max_pool2d(x.flatten(1, 2), 2).unflatten(1, x.shape[1:3])
+        # On the CPU, max_pool2d spends most of its time on indices that only gradients need.
+        rows = torch.maximum(x[..., :-1:2, :], x[..., 1::2, :])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
+class OrientationPool(nn.Module):
+    """Take the maximum over orientations: (batch, field, y, x), which turns with the image."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax(dim=2)

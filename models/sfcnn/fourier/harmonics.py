@@ -1,0 +1,108 @@
+"""The small matrices of the Fourier route, in the blocked layout that its kernels read."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from sfcnn.basis import circular_harmonics, orientation_angles
+
+MOST_FIELDS_PER_BLOCK = 12  # Their responses to all atoms then fit the second-level cache.
+
+
+def _phases(harmonics: np.ndarray, orientations: int) -> np.ndarray:
+    return np.exp(1j * harmonics[..., None] * orientation_angles(orientations))
+
+
+def _harmonics(orientations: int) -> np.ndarray:
+    """The harmonics that a real signal needs; the others are their conjugates."""
+    return np.arange(orientations // 2 + 1)
+
+
+@cache
+def transforms(orientations: int) -> np.ndarray:
+    """Return the DFT over orientations, its inverse, and the transpose of that inverse."""
+    harmonics = _harmonics(orientations)
+    phases = _phases(harmonics, orientations)
+    columns = 2 * len(harmonics)
+    rows = 4 * math.ceil(columns / 4)
+    dft = np.zeros((rows, rows), np.float32)
+    dft[0:columns:2, :orientations], dft[1:columns:2, :orientations] = phases.real, -phases.imag
+    matrices = np.stack([dft / orientations, dft.T, dft])[..., :columns]
+    blocks = matrices.reshape(3, -1, 4, len(harmonics), 2).swapaxes(2, 3)
+    return np.ascontiguousarray(blocks).reshape(3, -1, len(harmonics), 8)
+
+
+def _signed_frequencies(kernel_size: int) -> np.ndarray:
+    """Each response slot's frequency: a sine's slot holds the conjugate atom."""
+    basis = circular_harmonics(kernel_size)
+    return np.where(basis.is_sine, -basis.frequency, basis.frequency)
+
+
+def _multiplicity(kernel_size: int, orientations: int) -> np.ndarray:
+    """How often each (slot, harmonic) term counts once its conjugate twin is left out."""
+    frequency = _signed_frequencies(kernel_size)[:, None]
+    is_real = 2 * _harmonics(orientations) % orientations == 0
+    return np.where(is_real, 1 + np.sign(frequency), 2)
+
+
+@cache
+def runs(kernel_size: int, orientations: int) -> np.ndarray:
+    """For each input harmonic, list (first slot, end slot, output harmonic or -1 to skip)."""
+    signed = _signed_frequencies(kernel_size)
+    frequency, first, count = np.unique(signed, return_index=True, return_counts=True)
+    target = (_harmonics(orientations)[:, None] - frequency) % orientations
+    counts = _multiplicity(kernel_size, orientations)[first].T > 0
+    target = np.where(counts, np.minimum(target, orientations - target), -1)
+    columns = np.broadcast_arrays(first, first + count, target)
+    return np.ascontiguousarray(np.stack(columns, axis=-1))
+
+
+@cache
+def _coefficient_map(kernel_size: int, orientations: int, adjoint: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two atoms behind each slot, and the map from their coefficients to 2 x 2 blocks."""
+    basis = circular_harmonics(kernel_size)
+    cos, sin = basis.pairs
+    atoms = np.tile(np.arange(len(basis))[:, None], 2)
+    atoms[cos, 1], atoms[sin, 0] = sin, cos
+
+    frequency = _signed_frequencies(kernel_size)[:, None]
+    harmonic = np.broadcast_to(_harmonics(orientations), (len(basis), orientations // 2 + 1))
+    scale = _multiplicity(kernel_size, orientations) * np.where(frequency == 0, 1, 0.5)
+    if adjoint:
+        phases = _phases(frequency - harmonic, orientations) * (-1.0) ** frequency[..., None]
+    else:
+        phases = _phases(harmonic, orientations)
+    from_pair = np.stack([np.ones(len(basis)), -1j * np.sign(frequency[:, 0])], axis=1)
+    factor = np.einsum("sc,sm,smd->scdm", from_pair, scale, phases)
+
+    lands_on_conjugate = (harmonic - frequency) % orientations > orientations // 2
+    flip = np.where(lands_on_conjugate, -1, 1)[:, None, None]
+    blocks = np.stack([factor.real, -factor.imag, flip * factor.imag, flip * factor.real], axis=-1)
+    return atoms, blocks.reshape(len(basis), 2 * orientations, -1).astype(np.float32)
+
+
+def mixing_matrices(weight: Tensor, kernel_size: int, *, adjoint: bool) -> Tensor:
+    """Turn coefficients (out, in, orientation, Q) into the matrices that mix atom responses.
+
+    The result is (harmonic, block of in fields, pair of out fields, slot and in field, 8).
+    With `adjoint`, they are those of the transposed convolution, from out fields to in fields.
+    """
+    if adjoint:
+        weight = weight.transpose(0, 1)
+    out_fields, in_fields, orientations, slots = weight.shape
+    atoms, to_blocks = map(torch.from_numpy, _coefficient_map(kernel_size, orientations, adjoint))
+    pairs, blocks = math.ceil(out_fields / 2), math.ceil(in_fields / MOST_FIELDS_PER_BLOCK)
+    block = 2 * math.ceil(in_fields / blocks / 2)
+
+    if (2 * pairs, blocks * block) != (out_fields, in_fields):
+        weight = pad(weight, (0, 0, 0, 0, 0, blocks * block - in_fields, 0, 2 * pairs - out_fields))
+    by_atom = weight.reshape(pairs, 2, blocks, block, orientations, slots).permute(5, 4, 2, 0, 3, 1)
+    by_slot = by_atom.reshape(slots, -1).index_select(0, atoms.flatten())
+    with torch.autocast("cpu", enabled=False):
+        mixing = by_slot.view(slots, 2 * orientations, -1).mT @ to_blocks
+    mixing = mixing.view(slots, blocks, pairs, 2 * block, -1, 4).permute(4, 1, 2, 0, 3, 5)
+    return mixing.reshape(-1, blocks, pairs, slots * block, 8).contiguous()

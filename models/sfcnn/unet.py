@@ -1,0 +1,107 @@
+"""The U-Net of Weiler's thesis, section 8.2: FusionNet's stages, made of steerable layers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
+
+from sfcnn.fields import FieldBatchNorm, FieldDropout, FieldMaxPool, OrientationPool
+from sfcnn.layers import GroupConv, LiftingConv, SteerableConv
+
+
+class Block(nn.Module):
+    """Convolution, batch norm, dropout and ReLU."""
+
+    def __init__(self, conv: SteerableConv, dropout: float) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = FieldBatchNorm(len(conv.weight))
+        self.dropout = FieldDropout(dropout, inplace=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.dropout(self.norm(self.conv(x))).relu_()
+
+
+class Stage(nn.Module):
+    """A block, a residual block of depth one, and a block."""
+
+    def __init__(self, convs: Sequence[SteerableConv], dropout: float) -> None:
+        super().__init__()
+        self.first, self.residual, self.last = (Block(conv, dropout) for conv in convs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.first(x)
+        return self.last(x + self.residual(x))
+
+
+class SteerableUNet(nn.Module):
+    """Map images (batch, channel, y, x) of any size to logits (batch, 1, y, x).
+
+    The defaults are the thesis's network. `fields` holds one width per level. Turning the image
+    turns the logits: exactly for quarter turns of even sizes if 4 divides `orientations`, and
+    approximately otherwise.
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[int] = (12, 24, 48, 48, 48),
+        orientations: int = 17,
+        kernel_size: int = 7,
+        input_kernel_size: int = 11,
+        dropout: float = 0.4,
+        in_channels: int = 1,
+        reflections: bool = False,
+    ) -> None:
+        super().__init__()
+        options = {"reflections": reflections, "bias": False}
+
+        def conv(in_fields: int, out_fields: int) -> GroupConv:
+            return GroupConv(in_fields, out_fields, kernel_size, orientations, **options)
+
+        def stage(first: SteerableConv, out_fields: int) -> Stage:
+            width = len(first.weight)
+            return Stage([first, conv(width, width), conv(width, out_fields)], dropout)
+
+        # A stage on the way up ends at the width of the skip that it is added to.
+        skips, above = fields[:-1], (fields[0], *fields[:-1])
+        lift = LiftingConv(in_channels, fields[0], input_kernel_size, orientations, **options)
+        entries = [lift, *(conv(*widths) for widths in pairwise(fields))]
+        self.down = nn.ModuleList(map(stage, entries, skips))
+        self.bottom = stage(entries[-1], above[-1])
+        self.up = nn.ModuleList(stage(conv(w, w), out) for w, out in zip(skips, above, strict=False))
+        self.pool = FieldMaxPool()
+        hidden = max(fields[0], 8)
+        self.head = nn.Sequential(
+            OrientationPool(),
+            nn.Conv2d(fields[0], hidden, 1),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Conv2d(hidden, 1, 1),
+        )
+
+        self.grid_px = 2 ** len(skips)
+        """Shifts by multiples of this commute with the network."""
+        steps = 3 * self.grid_px - 2  # Pixel sizes of the stages, summed down and up.
+        reach = 3 * steps * (kernel_size // 2) + (input_kernel_size - kernel_size) // 2
+        self.receptive_radius_px = reach + self.grid_px - 1
+        """No pixel further away than this affects a logit."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        height, width = image.shape[-2:]
+        extra_y, extra_x = -height % self.grid_px, -width % self.grid_px
+        top, left = extra_y // 2, extra_x // 2
+        x = pad(image, (left, extra_x - left, top, extra_y - top), mode="replicate")
+
+        skips = []
+        for stage in self.down:
+            skips.append(stage(x))
+            x = self.pool(skips[-1])
+        x = self.bottom(x)
+        for stage in reversed(self.up):
+            x = stage(_enlarge(x).add_(skips.pop()))
+        return self.head(x)[..., top : top + height, left : left + width]
+
+
+def _enlarge(x: Tensor) -> Tensor:
+    return interpolate(x.flatten(1, 2), scale_factor=2).unflatten(1, x.shape[1:3])
