@@ -1,0 +1,2 @@
+include: "pipeline/steercut/workflow/Snakefile"
+workflow.default_target = "all"

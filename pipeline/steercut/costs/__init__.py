@@ -1,0 +1,1 @@
+"""Learn and predict how strongly pairs of superpixels attract."""

@@ -1,0 +1,93 @@
+"""Random forests as plain arrays: fitted by scikit-learn, stored and run without it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from steercut.parallel import chunks, compiled, thread_map
+
+ROWS_PER_TASK = 4096
+ROWS_IN_STEP = 32  # Walking rows side by side hides the latency of each one's next node.
+
+
+class Forest(NamedTuple):
+    """All trees' nodes in one table. Both children of a leaf are that leaf."""
+
+    roots: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    children: np.ndarray  # (node, 2): for values up to the threshold, and above it
+    cut_share: np.ndarray
+
+    def predict(self, features: np.ndarray, threads: int | None = None) -> np.ndarray:
+        """Return each row's probability of being cut."""
+        if self.feature.max() >= features.shape[1]:
+            raise ValueError(f"The forest reads more than the {features.shape[1]} features given.")
+        rows = np.ascontiguousarray(features, np.float32)
+        parts = chunks(len(rows), ROWS_PER_TASK)
+        return np.concatenate(thread_map(lambda part: _predict(self, rows[part]), parts, threads))
+
+    def is_sound(self) -> bool:
+        """Whether every walk ends inside the table, which compiled code takes on trust."""
+        count = len(self.feature)
+        indices = (self.roots, self.feature, self.children)
+        shapes = [self.threshold.shape, self.cut_share.shape, self.children.shape]
+        return (
+            shapes == [(count,), (count,), (count, 2)]
+            and all(a.dtype == np.uint32 and a.size for a in indices)
+            and max(self.roots.max(), self.children.max()) < count
+            and bool((self.children >= np.arange(count)[:, None]).all())
+        )
+
+
+def fit_forest(
+    features: np.ndarray,
+    is_cut: np.ndarray,
+    *,
+    trees: int,
+    seed: int,
+    threads: int | None = None,
+    **options: int,
+) -> tuple[Forest, np.ndarray]:
+    """Fit to both classes. Also return each row's probability from the trees that never saw it."""
+    from sklearn.ensemble import RandomForestClassifier  # Only training pays for this import.
+
+    fitted = RandomForestClassifier(trees, random_state=seed, n_jobs=threads or -1, **options)
+    fitted.fit(features, is_cut)
+    column = list(fitted.classes_).index(True)
+    tables, roots = [], [0]
+    votes, voters = np.zeros(len(features)), np.zeros(len(features))
+    for estimator, seen in zip(fitted.estimators_, fitted.estimators_samples_, strict=True):
+        tree = estimator.tree_
+        children = np.stack([tree.children_left, tree.children_right], axis=1)
+        children = np.where(children < 0, np.arange(tree.node_count)[:, None], children) + roots[-1]
+        feature, cut_share = np.maximum(tree.feature, 0), tree.value[:, 0, column]
+        tables.append((feature.astype(np.uint32), tree.threshold, children.astype(np.uint32), cut_share))
+        roots.append(roots[-1] + tree.node_count)
+        unseen = np.bincount(seen, minlength=len(features)) == 0
+        votes += unseen * cut_share[estimator.apply(features)]
+        voters += unseen
+    forest = Forest(np.array(roots[:-1], np.uint32), *map(np.concatenate, zip(*tables, strict=True)))
+    return forest, np.divide(votes, voters, out=np.full(len(votes), 0.5), where=voters > 0)
+
+
+@compiled
+def _predict(forest: Forest, rows: np.ndarray) -> np.ndarray:
+    roots, feature, threshold, children, cut_share = forest
+    totals = np.zeros(len(rows))
+    nodes = np.empty(ROWS_IN_STEP, np.uint32)
+    for root in roots:
+        for first in range(0, len(rows), ROWS_IN_STEP):
+            count = min(ROWS_IN_STEP, len(rows) - first)
+            nodes[:] = root
+            moved = True
+            while moved:
+                moved = False
+                for i in range(count):
+                    node = nodes[i]
+                    is_above = rows[np.uintp(first + i), feature[node]] > threshold[node]
+                    nodes[i] = children[node, np.uintp(is_above)]
+                    moved |= nodes[i] != node
+            for i in range(count):
+                totals[first + i] += cut_share[nodes[i]]
+    return totals / len(roots)

@@ -1,0 +1,109 @@
+"""A multicut problem in normal form, and the operations that all solvers share."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from steercut.errors import InputError
+
+MOST_NODES = 2**31 - 1  # A pair of nodes is sorted as one 64-bit key.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Distinct edges (u < v) with their costs: `n_local` local edges, then the lifted ones."""
+
+    n_nodes: int
+    edges: np.ndarray
+    costs: np.ndarray
+    n_local: int
+
+    @classmethod
+    def checked(
+        cls,
+        edges: ArrayLike,
+        costs: ArrayLike,
+        lifted_edges: ArrayLike | None,
+        lifted_costs: ArrayLike | None,
+        n_nodes: int | None,
+    ) -> Self:
+        local, lifted = _checked(edges, costs, ""), _checked(lifted_edges, lifted_costs, "lifted_")
+        pairs, values = map(np.concatenate, zip(local, lifted, strict=True))
+        needed = int(pairs.max(initial=-1)) + 1
+        n_nodes = needed if n_nodes is None else n_nodes
+        if n_nodes < needed:
+            raise InputError(f"n_nodes is {n_nodes}, but the edges need {needed}. Raise or omit it.")
+        if n_nodes > MOST_NODES:
+            raise InputError(
+                f"There are {n_nodes} nodes, over the limit of {MOST_NODES}. Number them from 0."
+            )
+        return cls._merged(n_nodes, pairs, values, len(local[0]))
+
+    @classmethod
+    def _merged(cls, n_nodes: int, edges: np.ndarray, costs: np.ndarray, n_local: int) -> Self:
+        """Drop loops and sum repeated edges. A pair is local if any of its copies is."""
+        low, high = np.minimum(*edges.T), np.maximum(*edges.T)
+        keys, copy_of = np.unique(low << 32 | high, return_inverse=True)
+        sums = np.bincount(copy_of, costs, len(keys)).astype(np.float64)
+        is_local = np.bincount(copy_of[:n_local], minlength=len(keys)) > 0
+        pairs = np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1)
+        is_edge = pairs[:, 0] != pairs[:, 1]
+        local, lifted = np.flatnonzero(is_edge & is_local), np.flatnonzero(is_edge & ~is_local)
+        order = np.concatenate([local, lifted])
+        return cls(n_nodes, pairs[order], sums[order], len(local))
+
+    @property
+    def is_lifted(self) -> bool:
+        return self.n_local < len(self.edges)
+
+    @property
+    def cost_scale(self) -> float:
+        """A typical cost. Solvers divide by it, as their tolerances are absolute."""
+        return float(np.median(np.abs(self.costs[self.costs != 0]))) if self.costs.any() else 1.0
+
+    def is_cut(self, labels: np.ndarray) -> np.ndarray:
+        return labels[self.edges[:, 0]] != labels[self.edges[:, 1]]
+
+    def energy(self, labels: np.ndarray) -> float:
+        return float(self.costs[self.is_cut(labels)].sum())
+
+    def trivial_bound(self) -> float:
+        return float(self.costs[self.costs < 0].sum())
+
+    def components(self, is_joined: np.ndarray) -> np.ndarray:
+        """Label the nodes from 0 by their connection through the local edges that are joined."""
+        u, v = self.edges[: self.n_local][is_joined[: self.n_local]].T
+        graph = coo_array((np.ones(len(u), bool), (u, v)), shape=(self.n_nodes, self.n_nodes))
+        return connected_components(graph, directed=False)[1].astype(np.int64)
+
+    def contracted(self, labels: np.ndarray) -> Self:
+        """Return the problem whose nodes are these connected segments."""
+        return self._merged(int(labels.max(initial=-1)) + 1, labels[self.edges], self.costs, self.n_local)
+
+    def keeping(self, is_kept: np.ndarray) -> Self:
+        n_local = int(np.count_nonzero(is_kept[: self.n_local]))
+        return type(self)(self.n_nodes, self.edges[is_kept], self.costs[is_kept], n_local)
+
+
+def _checked(edges: ArrayLike | None, costs: ArrayLike | None, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    pairs = np.asarray([] if edges is None else edges)
+    values = np.asarray([] if costs is None else costs, np.float64)
+    if pairs.size == 0:
+        pairs = np.empty((0, 2), np.int64)
+    if pairs.shape[1:] != (2,) or values.shape != pairs.shape[:1]:
+        raise InputError(
+            f"{prefix}edges has shape {pairs.shape} and {prefix}costs {values.shape}. "
+            "Give one pair of nodes and one cost for each edge."
+        )
+    if pairs.dtype.kind not in "iu" or (pairs.astype(np.int64) < 0).any():
+        raise InputError(f"{prefix}edges must hold integer node ids from 0 to {MOST_NODES - 1}.")
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        raise InputError(
+            f"{prefix}costs[{bad[0]}] is {values[bad[0]]}. Costs must be finite: "
+            "clip probabilities away from 0 and 1 before taking logarithms."
+        )
+    return pairs.astype(np.int64), values

@@ -1,0 +1,1 @@
+"""Fit the network to labelled sections."""
