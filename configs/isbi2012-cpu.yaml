@@ -7,5 +7,5 @@ network:
   fields: [4, 6, 8, 12, 16]
   orientations: 17
 training:
-  steps: 7500
+  steps: 6000
   minutes: 50 # Takes effect only on a machine that is too slow for the steps.

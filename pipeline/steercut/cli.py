@@ -50,7 +50,7 @@ def train(
 ) -> None:
     """Train the network on the first four fifths of the sections, and the forests on the rest."""
     from steercut.volumes import read_volume
-    from steercut.workflow.launch import run_in_folder
+    from steercut.workflow.launch import run_settings
 
     if output.is_dir() or output.resolve() in (raw.resolve(), labels.resolve()):
         raise InputError(f"{output}: this is a folder or an input. Name a new file for the model.")
@@ -62,12 +62,14 @@ def train(
     values = {
         "train": {"raw": raw, "labels": labels},
         "model_output": output,
+        "output": output.with_name(f"{output.name}.run"),
         "voxel_size_nm": voxel_size,
         "split": {"network": (0, first - 1), "forests": (first, depth - 1), "held_out": None},
         "training": _given(minutes=minutes),
         "hardware": _given(device=device),
     }
-    run_in_folder(output.with_name(f"{output.name}.run"), values, context.args)
+    # An existing MODEL could otherwise pass for this run's.
+    run_settings(values, [*context.args, "--forcerun", "forests"])
 
 
 @workflow_command
@@ -83,18 +85,19 @@ def segment(
     overwrite: Overwrite = False,
 ) -> None:
     """Write membranes, neurons, challenge-format boundaries and a report."""
-    from steercut.workflow.launch import refuse_results_of_another, run_in_folder
+    from steercut.workflow.launch import refuse_results_of_another, run_settings
 
     if not overwrite:
         refuse_results_of_another(output, raw)
     values = {
+        "output": output,
         "model": model,
         "volumes": {"volume": _given(raw=raw, membranes=membranes)},
         "voxel_size_nm": voxel_size,
         "multicut": _given(bias=bias),
         "hardware": _given(device=device),
     }
-    run_in_folder(output, values, context.args)
+    run_settings(values, context.args)
 
 
 @app.command()
@@ -116,7 +119,8 @@ def score(
         return
     for name, part in (("V_Rand", result.rand), ("V_Info", result.info)):
         print(
-            f"{name} {part.value:.5f} (split {part.split:.5f}, merge {part.merge:.5f}, threshold {part.threshold:.1f})"
+            f"{name} {part.value:.5f} "
+            f"(split {part.split:.5f}, merge {part.merge:.5f}, threshold {part.threshold:.1f})"
         )
 
 

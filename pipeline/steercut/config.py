@@ -28,14 +28,15 @@ def _ordered(sections: tuple[int, int]) -> tuple[int, int]:
     return sections
 
 
-def _free_of_wildcards(path: Path) -> Path:
+def _anchored(path: Path) -> Path:
+    """The workflow runs inside its output folder, so relative paths are settled first."""
     if {"{", "}"} & set(str(path)):
         raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
-    return path
+    return path.expanduser().absolute()
 
 
 Sections = Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_ordered)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser), AfterValidator(_free_of_wildcards)]
+UserPath = Annotated[Path, AfterValidator(_anchored)]
 VoxelSize = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
@@ -45,7 +46,7 @@ FIXED_BY_A_MODEL = frozenset({"model_output", "split", "network", "training", "w
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -160,6 +161,7 @@ class Config(Settings):
     dataset: Literal["phantom", "isbi2012"] | None = None
     data_folder: UserPath | None = None
     download_url: str = "https://downloads.imagej.net/ISBI-2012-challenge.zip"
+    download_folder: UserPath = Path("data")
     phantom: PhantomConfig = PhantomConfig()
     train: LabelledConfig | None = None
     model: UserPath | None = None

@@ -42,7 +42,7 @@ def ir_pointer(
 ) -> Any:
     """Point at `width` floats from `index` on. The last axis must be contiguous."""
     view = context.make_array(array_type)(context, builder, array)
-    pointer = cgutils.get_item_pointer(context, builder, array_type, view, index[:-1] + [index[-1].type(0)])
+    pointer = cgutils.get_item_pointer(context, builder, array_type, view, [*index[:-1], index[-1].type(0)])
     return builder.bitcast(builder.gep(pointer, [index[-1]]), ir_vector(width).as_pointer())
 
 

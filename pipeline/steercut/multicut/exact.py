@@ -1,30 +1,34 @@
-"""Prove a partition optimal with cutting planes on HiGHS: first as a linear, then an integer program."""
+"""Prove a partition optimal with cutting planes on HiGHS.
+
+The linear relaxation comes first. Its reduced costs show which edges no better partition cuts;
+contracting those leaves a smaller problem, and only what will not shrink becomes an integer program.
+"""
 
 import time
 
 import highspy
 import numpy as np
 
-from steercut.multicut.heuristic import search
+from steercut.multicut.heuristic import coarsened, improve
 from steercut.multicut.problem import Problem
 from steercut.multicut.reductions import reduce, split
-from steercut.multicut.separation import violated
+from steercut.multicut.separation import PLENTY, Inequalities, stacked, violated, zero_half_cuts
 
-GAP = 1e-7  # In units of a typical cost.
+# Both are in units of a typical cost.
+GAP = 1e-6
+FIXING_MARGIN = 1e-4  # Well above HiGHS's tolerance on reduced costs.
+WORTHWHILE_SHRINK = 0.9
+ZERO_HALF_ROUNDS = 20  # They could go on for long with ever smaller gains.
 
 
 def prove(problem: Problem, start: np.ndarray, deadline: float) -> tuple[np.ndarray, float]:
     """Return a partition no worse than `start`, and a lower bound that meets it given time."""
     reduced, became = reduce(problem)
-    labels = np.empty(reduced.n_nodes, np.int64)
-    labels[became] = start
-    labels = reduced.components(~reduced.is_cut(labels))
-    gap = 0.0
+    labels, gap = reduced.components(~reduced.is_cut(coarsened(start, became))), 0.0
     for nodes, part in split(reduced):
         found, bound = _CuttingPlanes(part, part.components(~part.is_cut(labels[nodes])), deadline).run()
-        labels[nodes] = nodes[found]  # A part's own node ids serve as labels that no other has.
+        labels[nodes] = reduced.n_nodes + nodes[found]  # No other part has these.
         gap += part.energy(found) - bound
-        labels[nodes] += reduced.n_nodes
     labels = reduced.components(~reduced.is_cut(labels))[became]
     return min(labels, start, key=problem.energy), problem.energy(labels) - gap
 
@@ -34,47 +38,60 @@ class _CuttingPlanes:
         self.problem, self.best, self.deadline = problem, start, deadline
         self.scale, self.bound = problem.cost_scale, problem.trivial_bound()
         self.columns = np.arange(len(problem.costs), dtype=np.int32)
+        self.cuts: list[Inequalities] = []
+        self.zero_half_rounds = 0
 
     def run(self) -> tuple[np.ndarray, float]:
         if not self._is_finished():
-            count = len(self.columns)
-            self.highs = highspy.Highs()
-            self.highs.silent()
-            self.highs.setOptionValue("mip_rel_gap", 0.0)
-            self.highs.setOptionValue("mip_abs_gap", GAP)
-            self.highs.addVars(count, np.zeros(count), np.ones(count))
-            self.highs.changeColsCost(count, self.columns, self.problem.costs / self.scale)
             self._solve_relaxation()
         if not self._is_finished():
-            self._fix_by_reduced_costs()
-            self._solve_integer_program()
+            must_join, must_cut = self._forced_edges()
+            groups = self.problem.components(must_join)
+            if groups.max() + 1 < WORTHWHILE_SHRINK * self.problem.n_nodes:
+                self._solve_contracted(groups)
+            else:
+                self._solve_integer_program(must_join, must_cut)
         return self.best, self.problem.energy(self.best) if self._gap() <= GAP else self.bound
 
     def _solve_relaxation(self) -> None:
-        x = (self.problem.costs < 0).astype(np.float64)
-        while self._add_cuts(x) and self._optimise():
-            x = self._solution()
+        count = len(self.columns)
+        self.highs = highspy.Highs()
+        self.highs.silent()
+        self.highs.addVars(count, np.zeros(count), np.ones(count))
+        self.highs.changeColsCost(count, self.columns, self.problem.costs / self.scale)
+        x, self.reduced_costs = (self.problem.costs < 0) * 1.0, self.problem.costs / self.scale
+        # The simplex solver's clock runs on from call to call.
+        while self._add_cuts(x) and self._optimise(self.highs.getRunTime()):
+            x, self.reduced_costs = self._solution(), np.array(self.highs.getSolution().col_dual)
             self.bound = self.highs.getInfo().objective_function_value * self.scale
         self._round(x)
 
-    def _fix_by_reduced_costs(self) -> None:
-        """Fix the edges whose flip alone would lift the relaxation above the best partition."""
-        reduced_costs = np.array(self.highs.getSolution().col_dual)
-        if self.highs.getNumRow():
-            margin = self._gap() + 1e-5
-            lower, upper = reduced_costs < -margin, reduced_costs <= margin
-            self.highs.changeColsBounds(len(lower), self.columns, lower * 1.0, upper * 1.0)
+    def _forced_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Find the edges whose flip alone would lift the relaxation above the best partition."""
+        margin = self._gap() + FIXING_MARGIN
+        return self.reduced_costs > margin, self.reduced_costs < -margin
 
-    def _solve_integer_program(self) -> None:
+    def _solve_contracted(self, groups: np.ndarray) -> None:
+        labels, bound = prove(self.problem.contracted(groups), coarsened(self.best, groups), self.deadline)
+        self.best, self.bound = (
+            min(self.best, labels[groups], key=self.problem.energy),
+            max(self.bound, bound),
+        )
+
+    def _solve_integer_program(self, must_join: np.ndarray, must_cut: np.ndarray) -> None:
         count = len(self.columns)
+        self.highs.changeColsBounds(count, self.columns, must_cut * 1.0, 1.0 - must_join)
         self.highs.changeColsIntegrality(count, self.columns, np.ones(count, np.uint8))
+        self.highs.setOptionValue("mip_rel_gap", 0.0)
+        self.highs.setOptionValue("mip_abs_gap", GAP / 2)
         while not self._is_finished():
             self.highs.setSolution(count, self.columns, self.problem.is_cut(self.best) * 1.0)
-            is_optimal = self._optimise()
-            if self.highs.getInfo().valid and self.highs.getSolution().value_valid:
-                self.bound = max(self.bound, self.highs.getInfo().mip_dual_bound * self.scale)
-                x = self._solution().round()
-                self._round(x)
+            is_optimal = self._optimise(0.0)
+            if not self.highs.getSolution().value_valid:
+                return
+            self.bound = max(self.bound, self.highs.getInfo().mip_dual_bound * self.scale)
+            x = self._solution().round()
+            self._round(x)
             if not is_optimal or not self._add_cuts(x):
                 return
 
@@ -87,14 +104,18 @@ class _CuttingPlanes:
     def _add_cuts(self, x: np.ndarray) -> bool:
         if self._is_finished():
             return False
-        matrix, limits = violated(self.problem, x, self.deadline)
+        cuts = violated(self.problem, x, self.deadline)
+        if len(cuts.limits) < PLENTY and self.cuts and self.zero_half_rounds < ZERO_HALF_ROUNDS:
+            self.zero_half_rounds += 1
+            cuts = stacked([cuts, zero_half_cuts(stacked(self.cuts), x)])
+        self.cuts.append(cuts)
+        matrix, limits = cuts
         lower = np.full(len(limits), -np.inf)
         self.highs.addRows(len(limits), lower, limits, matrix.nnz, matrix.indptr, matrix.indices, matrix.data)
         return len(limits) > 0
 
-    def _optimise(self) -> bool:
-        remaining = max(self.deadline - time.monotonic(), 0)
-        self.highs.setOptionValue("time_limit", self.highs.getRunTime() + remaining)
+    def _optimise(self, clock: float) -> bool:
+        self.highs.setOptionValue("time_limit", clock + max(self.deadline - time.monotonic(), 0))
         self.highs.run()
         return self.highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
 
@@ -102,5 +123,5 @@ class _CuttingPlanes:
         return np.clip(self.highs.getSolution().col_value, 0, 1)
 
     def _round(self, x: np.ndarray) -> None:
-        polished = search(self.problem, self.deadline, start=self.problem.components(x < 0.5))
+        polished = improve(self.problem, self.problem.components(x < 0.5), self.deadline)
         self.best = min(self.best, polished, key=self.problem.energy)

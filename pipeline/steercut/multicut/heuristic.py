@@ -1,25 +1,70 @@
+"""The default solver: greedy contraction and Kernighan-Lin from bioimage-cpp, fused over two starts."""
+
+import math
+import time
+from typing import Any
+
 import numpy as np
-from bioimage_cpp import graph as G
+from bioimage_cpp.graph import UndirectedGraph, lifted_multicut, multicut
+
+from steercut.multicut.problem import Problem
+from steercut.parallel import thread_map
 
 
-def search(problem, deadline, start=None):
+def search(problem: Problem, deadline: float) -> np.ndarray:
+    """Return connected segments, no worse than Kernighan-Lin's after greedy contraction."""
+    if not problem.is_lifted:
+        return improve(problem, None, deadline)
+
+    def from_local_edges() -> np.ndarray:
+        local = problem.keeping(np.arange(len(problem.edges)) < problem.n_local)
+        return improve(problem, improve(local, None, deadline), deadline)
+
+    starts = (lambda: improve(problem, None, deadline)), from_local_edges
+    first, second = thread_map(lambda start: start(), starts, 2)
+    best = min(first, second, key=problem.energy)
+    if time.monotonic() >= deadline:
+        return best
+    # Where both agree, nodes move as one: that escapes optima which single moves cannot.
+    common = problem.components(~problem.is_cut(first) & ~problem.is_cut(second))
+    fused = improve(problem.contracted(common), coarsened(best, common), deadline)[common]
+    return min(best, fused, key=problem.energy)
+
+
+def coarsened(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give each group of nodes the label of one of its members."""
+    coarse = np.empty(groups.max(initial=-1) + 1, np.int64)
+    coarse[groups] = labels
+    return coarse
+
+
+def improve(problem: Problem, start: np.ndarray | None, deadline: float) -> np.ndarray:
+    """Run Kernighan-Lin from `start`, or from greedy contraction."""
     if problem.n_local == 0:
         return np.arange(problem.n_nodes)
-    n = problem.n_local
-    c = problem.costs / problem.cost_scale
-    g = G.UndirectedGraph.from_edges(problem.n_nodes, problem.edges[:n].astype(np.uint64))
-    if problem.is_lifted:
-        L = G.lifted_multicut
-        o = L.LiftedMulticutObjective(
-            g, c[:n], lifted_uvs=problem.edges[n:].astype(np.uint64), lifted_costs=c[n:], initial_labels=start
+    objective, greedy, kernighan_lin = _solvers(problem, start)
+    labels = greedy().optimize(objective) if start is None else start
+    if deadline == math.inf:
+        labels = kernighan_lin().optimize(objective)
+    # The library takes no time limit, so under one it runs a sweep at a time.
+    while time.monotonic() < deadline < math.inf:
+        before, labels = (
+            problem.energy(labels),
+            kernighan_lin(number_of_outer_iterations=1).optimize(objective),
         )
-        if start is None:
-            L.LiftedGreedyAdditiveMulticut().optimize(o)
-        l = L.LiftedKernighanLinMulticut().optimize(o)
-    else:
-        M = G.multicut
-        o = M.MulticutObjective(g, c, initial_labels=start)
-        if start is None:
-            M.GreedyAdditiveMulticut().optimize(o)
-        l = M.KernighanLinMulticut().optimize(o)
-    return problem.components(~problem.is_cut(l))
+        if problem.energy(labels) >= before:
+            break
+    return problem.components(~problem.is_cut(labels))
+
+
+def _solvers(problem: Problem, start: np.ndarray | None) -> tuple[Any, Any, Any]:
+    edges, lifted_edges = np.split(problem.edges.astype(np.uint64), [problem.n_local])
+    costs, lifted_costs = np.split(problem.costs / problem.cost_scale, [problem.n_local])
+    graph = UndirectedGraph.from_edges(problem.n_nodes, edges)
+    if not problem.is_lifted:
+        objective = multicut.MulticutObjective(graph, costs, start)
+        return objective, multicut.GreedyAdditiveMulticut, multicut.KernighanLinMulticut
+    objective = lifted_multicut.LiftedMulticutObjective(
+        graph, costs, lifted_uvs=lifted_edges, lifted_costs=lifted_costs, initial_labels=start
+    )
+    return objective, lifted_multicut.LiftedGreedyAdditiveMulticut, lifted_multicut.LiftedKernighanLinMulticut

@@ -1,9 +1,10 @@
 import re
 from pathlib import Path
 
+from steercut.errors import exit_on_input_error
 from steercut.workflow import runtime
 from steercut.workflow.jobs import run_job
-from steercut.workflow.plan import FORESTS, NETWORK
+from steercut.workflow.plan import FORESTS, NETWORK, Plan
 
 
 if not workflow.configfiles:
@@ -11,8 +12,16 @@ if not workflow.configfiles:
     configfile: str(Path(runtime.__file__).parents[1] / "configs" / "demo.yaml")
 
 
-plan = runtime.make_plan(config, workflow.configfiles[-1])
-OUT, WORK, LOGS = plan.config.output, plan.work, plan.logs
+with exit_on_input_error():
+    settings = runtime.checked_config(config, workflow.configfiles[-1])
+
+
+# Snakemake's record of each file's settings then stays with the files.
+workdir: settings.output
+
+
+plan = Plan(settings)
+OUT, WORK, LOGS = plan.output, plan.work, plan.logs
 GPUS = int(plan.config.hardware.device != "cpu")
 
 

@@ -1,6 +1,5 @@
 """Start Snakemake on the rules that this package carries."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from steercut.files import write_text
 
 SNAKEFILE = Path(__file__).with_name("Snakefile")
 CONFIGS = Path(__file__).parents[1] / "configs"
-GENERATED_CONFIG = Path("work", "config.yaml")
 
 
 def find_config(name: str) -> Path:
@@ -29,27 +27,20 @@ def find_config(name: str) -> Path:
     return path
 
 
-def run_snakemake(config: Path, options: Sequence[str], defaults: Sequence[str] = ()) -> None:
-    from snakemake.cli import args_to_api, parse_args
+def run_snakemake(config: Path, options: Sequence[str]) -> None:
+    from snakemake.cli import main
 
-    arguments = [*defaults, "--configfile", str(config.absolute()), "--snakefile", str(SNAKEFILE), *options]
-    parser, parsed = parse_args(arguments)
-    if not args_to_api(parsed, parser):
-        raise SystemExit(1)
+    main(["--configfile", str(config.absolute()), "--snakefile", str(SNAKEFILE), *options])
 
 
-def run_in_folder(folder: Path, values: dict[str, Any], options: Sequence[str]) -> None:
-    """Run the config `values` with all its files, and Snakemake's own, in `folder`."""
-    from steercut.config import parse_config
-    from steercut.workflow.plan import Plan
+def run_settings(values: dict[str, Any], options: Sequence[str]) -> None:
+    """Write `values` as a config into their output folder, and run it quietly."""
+    from steercut.workflow.runtime import checked_config
 
-    values = json.loads(json.dumps({**values, "output": folder}, default=lambda path: str(path.absolute())))
-    Plan(parse_config(values, "the command line"))  # Bad input leaves no folder behind.
-    try:
-        write_text(folder / GENERATED_CONFIG, yaml.safe_dump(values))
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Choose another output folder.") from None
-    run_snakemake(folder / GENERATED_CONFIG, options, ["--directory", str(folder), "--quiet", "all"])
+    config = checked_config(values, "the command line")
+    path = config.output / "work" / "config.yaml"
+    write_text(path, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
+    run_snakemake(path, [*options, "--quiet", "all"])
 
 
 def refuse_results_of_another(folder: Path, raw: Path) -> None:

@@ -1,12 +1,13 @@
 """Work out from a config which volumes there are, and where everything goes."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from steercut.config import FIXED_BY_A_MODEL, Config, LabelledConfig, VolumeConfig
+from steercut.config import FIXED_BY_A_MODEL, Config, VolumeConfig
 from steercut.data.isbi2012 import FILES
 from steercut.errors import InputError
 from steercut.files import write_text
@@ -20,8 +21,10 @@ RESERVED = {NETWORK, FORESTS, HELD_OUT, "data", "logs", "work"}
 class Plan:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.work, self.logs = config.output / "work", config.output / "logs"
-        folder = config.data_folder or config.output / "data"
+        # Relative, so that Snakemake's records still fit when the folder has moved.
+        self.output = output = Path(os.path.relpath(config.output.resolve()))
+        self.work, self.logs = output / "work", output / "logs"
+        folder = config.data_folder or output / "data"
         self.dataset_files = [folder / name for name in FILES]
         self.made_files = self.dataset_files if config.dataset and not config.data_folder else []
         self.volumes = self._built_in_volumes()
@@ -32,7 +35,7 @@ class Plan:
         self.scored = [name for name in self.segmented if self.volumes[name].labels]
         self.blocks = range(config.blocks)
 
-        self.model = config.model or config.model_output or config.output / "model.safetensors"
+        self.model = config.model or config.model_output or output / "model.safetensors"
         self.network = config.model or self.work / "network.safetensors"
         self.watershed = config.watershed
         if config.model:
@@ -43,20 +46,22 @@ class Plan:
         # The results of a lone volume need no folder of their own, and so no wildcard.
         is_lone = config.model and len(self.segmented) == 1
         self.result_volume = self.segmented[0] if is_lone else "{volume}"
-        self.results = config.output if is_lone else config.output / "{volume}"
+        self.results = output if is_lone else output / "{volume}"
         self._check_files()
 
     def _built_in_volumes(self) -> dict[str, VolumeConfig]:
         config, volumes = self.config, {}
+        volume = VolumeConfig.model_construct  # Validation would make the paths absolute.
         raw, labels, test_raw, test_labels = self.dataset_files
-        train = LabelledConfig(raw=raw, labels=labels) if config.dataset else config.train
-        if train:
+        if config.train:
+            raw, labels = config.train.raw, config.train.labels
+        if not config.model:
             for name, (_, sections) in zip((NETWORK, FORESTS, HELD_OUT), config.split, strict=True):
                 if sections:
-                    volumes[name] = VolumeConfig(raw=train.raw, labels=train.labels, sections=sections)
+                    volumes[name] = volume(raw=raw, labels=labels, sections=sections)
         if config.dataset:
             has_labels = self.made_files or test_labels.exists()
-            volumes[TEST] = VolumeConfig(raw=test_raw, labels=test_labels if has_labels else None)
+            volumes[TEST] = volume(raw=test_raw, labels=test_labels if has_labels else None)
         return volumes
 
     def _check_files(self) -> None:
@@ -109,4 +114,4 @@ class Plan:
         values = self.config.model_dump(
             mode="json", exclude=set(FIXED_BY_A_MODEL) if self.config.model else None
         )
-        write_text(self.config.output / "resolved-config.yaml", yaml.safe_dump(values, sort_keys=False))
+        write_text(self.output / "resolved-config.yaml", yaml.safe_dump(values, sort_keys=False))

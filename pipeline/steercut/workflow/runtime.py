@@ -10,36 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from numba.core.event import install_timer
 from rich.console import Console
 from rich.progress import Progress
 
-from steercut.config import parse_config
-from steercut.errors import InputError, exit_on_input_error
+from steercut.config import Config, parse_config
+from steercut.errors import InputError
 from steercut.workflow.plan import Plan
 
 _held_locks: list[FileLock] = []
 
 
-def make_plan(values: dict[str, Any], source: object) -> Plan:
-    with exit_on_input_error():
-        return Plan(parse_config(values, str(source)))
+def checked_config(values: dict[str, Any], source: object) -> Config:
+    """Check settings and files, then make the output folder: bad input leaves none behind."""
+    config = parse_config(values, str(source))
+    work = Plan(config).work
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{config.output}: {error.strerror}. Choose another output folder.") from None
+    return config
 
 
 def start(plan: Plan) -> None:
     """Claim the output folder. Unlike Snakemake's lock, this one ends with its process."""
-    with exit_on_input_error():
-        try:
-            plan.work.mkdir(parents=True, exist_ok=True)
-            _held_locks.append(FileLock(plan.work / "lock"))
-            _held_locks[-1].acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"{plan.config.output}: another run is using this folder. Wait for it to end."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"{plan.config.output}: {error.strerror}. Choose another output folder."
-            ) from None
+    _held_locks.append(FileLock(plan.work / "lock"))
+    try:
+        _held_locks[-1].acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{plan.config.output}: another run is using this folder. Wait for it to end."
+        ) from None
     plan.save_config()
     # Snakemake would wait for running jobs. Any moment is safe to stop at, so Ctrl-C stops at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -57,11 +58,15 @@ class Job:
         started = time.perf_counter()
         self.log.touch()
         try:
-            work(self)
+            with install_timer("numba:compile", self._report_compilation):
+                work(self)
         except InputError as error:
             self.say(f"Error: {error}")
             os._exit(2)  # Raised, it would reach the user inside Snakemake's traceback.
         self.record(f"Finished in {time.perf_counter() - started:.1f} s")
+
+    def _report_compilation(self, seconds: float) -> None:
+        self.say(f"Compiling took {seconds:.1f} s; later runs find the result cached.")
 
     def record(self, message: str) -> None:
         with self.log.open("a", encoding="utf-8") as file:

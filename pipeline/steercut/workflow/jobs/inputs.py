@@ -13,11 +13,9 @@ from steercut.volumes import read_volume, write_volume
 from steercut.workflow.runtime import Job
 from steercut.workflow.storage import load_volume, save_volumes
 
-DOWNLOADS = Path("data")
-
 
 def download(job: Job) -> None:
-    files = isbi2012.download(job.params.download_url, DOWNLOADS)
+    files = isbi2012.download(job.params.download_url, Path(job.params.download_folder))
     for path in map(Path, job.output):
         with whole_or_not_at_all(path) as partial:
             partial.write_bytes(files[path.name])

@@ -68,4 +68,4 @@ def report(job: Job) -> None:
 
     volumes = (result(*volume) for volume in job.params.first_sections.items())
     write_text(Path(job.output[0]), render_report(load_model(Path(job.input.model)), volumes, job.threads))
-    job.say(f"The report is {job.output[0]}")
+    job.say(f"The report is {Path(job.output[0]).absolute()}")

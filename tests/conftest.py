@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import yaml
+
+from steercut.data.phantom import make_phantom
+
+ROOT = Path(__file__).parents[1]
+REAL_DATA = Path(os.environ.get("STEERCUT_TEST_DATA", ROOT.parent / "shared" / "data"))
+VOXEL_SIZE = (50, 4, 4)
+SMALL_RUN = {
+    "dataset": "phantom",
+    "voxel_size_nm": list(VOXEL_SIZE),
+    "phantom": {"sections": 8, "size_px": 160},
+    "split": {"network": [0, 2], "forests": [3, 5], "held_out": [6, 7]},
+    "blocks": 2,
+    "network": {"fields": [4, 4]},
+    "training": {"steps": 150, "steps_per_epoch": 50, "learning_rate": 0.02, "augmentation": {"crop_px": 48}},
+    "forests": {"trees": 30, "z_trees": 10, "lifted_trees": 10},
+}
+
+
+def real(name):
+    path = REAL_DATA / name
+    if not path.exists():
+        pytest.skip(f"needs real data at {path}; set STEERCUT_TEST_DATA to its folder")
+    return path
+
+
+def command(*arguments):
+    return [str(Path(sys.executable).with_name("steercut")), *map(str, arguments)]
+
+
+def steercut(*arguments, cwd, status=0):
+    """Run the installed command; return what it printed."""
+    result = subprocess.run(command(*arguments), cwd=cwd, capture_output=True, text=True, timeout=600)
+    printed = result.stdout + result.stderr
+    assert result.returncode == status, printed
+    assert "Traceback" not in printed
+    return printed
+
+
+def write_config(folder, **changes):
+    (folder / "config.yaml").write_text(yaml.safe_dump(SMALL_RUN | changes))
+    return folder / "config.yaml"
+
+
+def write_stack(path, stack):
+    tifffile.imwrite(path, stack, photometric="minisblack")
+    return path
+
+
+def same_partition(a, b):
+    pairs = np.unique(np.stack([np.ravel(a), np.ravel(b)]), axis=1)
+    return pairs.shape[1] == len(np.unique(a)) == len(np.unique(b))
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return make_phantom(6, 160, seed=5)
+
+
+@pytest.fixture(scope="session")
+def isbi():
+    return tuple(tifffile.imread(real(f"isbi2012/train-{kind}.tif")) for kind in ("volume", "labels"))
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A folder in which SMALL_RUN has run. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("run")
+    steercut("run", write_config(folder), cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_path(finished_run):
+    return finished_run / "results" / "model.safetensors"

@@ -1,0 +1,83 @@
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from conftest import VOXEL_SIZE
+from steercut import graph, score
+from steercut.config import WatershedConfig
+from steercut.export import draw_boundaries
+from steercut.features import describe_edges
+from steercut.superpixels import oversegment
+
+
+@pytest.mark.parametrize("flood", ["membranes", "distance"])
+def test_superpixels_of_true_membranes_merge_no_cells(phantom, flood):
+    labels = phantom[1]
+    membranes = ndimage.gaussian_filter(np.float32(labels == 0), (0, 0.5, 0.5))
+    ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig(flood=flood))
+    np.testing.assert_array_equal(np.unique(ids), np.arange(ids.max() + 1))
+    assert all(ids[z].max() < ids[z + 1].min() for z in range(len(ids) - 1))
+    assert score(labels, draw_boundaries(ids)).rand.merge > 0.99
+
+
+def test_3d_superpixels_span_sections():
+    membranes = np.zeros((12, 20, 21), np.float32)
+    membranes[:, :, 10] = 1
+    ids = oversegment(membranes, (10, 10, 10), WatershedConfig(), per_section=False)
+    assert [np.unique(half).tolist() for half in (ids[..., :9], ids[..., 12:])] == [[0], [1]]
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (1, 1), (2, 3)])
+def test_a_section_that_is_all_or_no_membrane_is_one_superpixel(shape):
+    membranes = np.stack([np.zeros(shape), np.ones(shape), np.eye(*shape)]).astype(np.float32)
+    ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig())
+    assert (ids[0] == 0).all() and (ids[1] == 1).all()
+    assert np.isfinite(describe_edges(ids, membranes, np.zeros(ids.shape), VOXEL_SIZE).features).all()
+
+
+@pytest.mark.parametrize("slab_voxels", [1, 2**20])
+@pytest.mark.parametrize("regions", [1, 6, 300])
+def test_the_graph_matches_brute_force(monkeypatch, slab_voxels, regions):
+    monkeypatch.setattr(graph, "VOXELS_PER_SLAB", slab_voxels)
+    random = np.random.default_rng(regions)
+    ids = np.unique(random.integers(regions, size=(5, 12, 9)).repeat(2, axis=2), return_inverse=True)[
+        1
+    ].astype(np.uint32)
+    channels = random.random((2, *ids.shape), np.float32).astype(np.float64)
+    samples = defaultdict(list)
+    for here in np.ndindex(ids.shape):
+        for axis in range(3):
+            there = tuple(np.add(here, np.eye(3, dtype=int)[axis]))
+            if there[axis] < ids.shape[axis] and ids[here] != ids[there]:
+                mean = (channels[:, *here] + channels[:, *there]) / 2
+                samples[tuple(sorted((ids[here], ids[there])))].append((axis, *mean))
+
+    found = graph.region_graph(ids, channels)
+    assert list(map(tuple, found.edges)) == sorted(samples)
+    for edge, contacts, histogram, boundary in zip(
+        found.edges, found.contacts, found.histograms, found.boundary, strict=True
+    ):
+        axes, *values = np.array(samples[tuple(edge)]).T
+        assert contacts.tolist() == np.bincount(axes.astype(int), minlength=3).tolist()
+        assert histogram.tolist() == np.histogram(values[0], graph.BINS, (0, 1))[0].tolist()
+        np.testing.assert_allclose(boundary, [(v.mean(), (v**2).mean(), v.min(), v.max()) for v in values])
+    nodes = np.arange(found.n_nodes)
+    np.testing.assert_array_equal(found.sizes, np.bincount(ids.ravel()))
+    np.testing.assert_allclose(found.centres, ndimage.center_of_mass(np.ones(ids.shape), ids, nodes))
+    np.testing.assert_allclose(found.interior[:, 1, 1], ndimage.mean(channels[1] ** 2, ids, nodes))
+
+
+def test_features_ignore_exposure_bit_depth_and_threads(phantom):
+    raw, labels = phantom
+    membranes = ndimage.gaussian_filter(np.float32(labels == 0), (0, 1, 1))
+    ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig())
+    plain = describe_edges(ids, membranes, raw, VOXEL_SIZE, threads=1)
+    brighter = describe_edges(ids, membranes, raw.astype(np.uint16) * 13 + 900, VOXEL_SIZE, threads=3)
+    np.testing.assert_allclose(plain.features, brighter.features, atol=1e-4)
+
+
+def test_boundaries_are_one_pixel_wide_and_ignore_z():
+    neurons = np.array([[[1, 1, 2], [1, 1, 2], [3, 3, 3]], [[4] * 3] * 3])
+    assert draw_boundaries(neurons).tolist() == [[[1, 1, 0], [1, 1, 0], [0, 0, 0]], [[1] * 3] * 3]
