@@ -63,7 +63,7 @@ def main(isbi: Path, model: Path) -> None:
         folder, size = Path(name), ("--voxel-size", *VOXEL_SIZE)
         crops = {
             "one": raw[:1],
-            "grey": np.float32(raw / 255),
+            "grey": (raw / 255).astype(np.float32),
             "raw": raw[:4, :256, :256],
             "labels": labels[:4, :256, :256],
         }

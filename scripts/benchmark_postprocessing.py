@@ -84,7 +84,7 @@ def compare(name: str, case: Case, nifty_python: str) -> None:
     def whole(volume: tuple[np.ndarray, np.ndarray], is_lifted: bool) -> np.ndarray:
         return segment(*describe(case, *volume), forests[0], is_lifted)
 
-    results = {}
+    results: dict[str, dict[str, Any]] = {}
     for label, is_lifted in (("steercut", False), ("steercut, lifted", True)):
         folds = cross_validate(described, forests, is_lifted)
         results[label] = {

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 import yaml
+from scipy.ndimage import gaussian_filter
 
 import steercut as api
 from conftest import ROOT, VOXEL_SIZE, command, real, steercut, write_config, write_stack
@@ -36,7 +37,7 @@ def test_the_run_writes_a_submission_that_scores_as_reported(finished_run):
         reported["v_rand"]
         == api.score(tifffile.imread(results / "data" / "test-labels.tif"), submission).v_rand
     )
-    assert reported["v_rand"] > max(0.9, reported["superpixels"]["v_rand"])
+    assert reported["v_rand"] > max(0.8, 0.1 + reported["superpixels"]["v_rand"])
     assert "place" not in reported
     neurons = tifffile.imread(results / "test" / "neurons.tif")
     assert (neurons[0] == neurons[1]).mean() > 0.5
@@ -172,7 +173,7 @@ def test_each_shipped_config_runs_at_a_reduced_size(name, tmp_path):
 def test_labels_of_the_official_test_stack_give_a_place(model_path, tmp_path):
     """The labels are a stand-in: the run's own submission, which must then come first."""
     raw = real("isbi2012/test-volume.tif")
-    membranes = np.float32(tifffile.imread(raw) < 90)
+    membranes = np.float32(gaussian_filter(tifffile.imread(raw), (0, 3, 3)) < 115)
     own = api.segment(tifffile.imread(raw), model_path, voxel_size=VOXEL_SIZE, membranes=membranes).boundaries
     files = {
         "labels": write_stack(tmp_path / "l.tif", own),

@@ -65,7 +65,7 @@ class HardwareConfig(Settings):
 
 class PhantomConfig(Settings):
     sections: PositiveInt = 16
-    size_px: int = Field(192, ge=32)
+    size_px: int = Field(default=192, ge=32)
 
 
 class SplitConfig(Settings):
@@ -98,7 +98,7 @@ class LabelledConfig(Settings):
 
 
 class NetworkConfig(Settings):
-    fields: tuple[PositiveInt, ...] = Field((4, 6, 8, 12, 16), min_length=1)
+    fields: tuple[PositiveInt, ...] = Field(default=(4, 6, 8, 12, 16), min_length=1)
     orientations: PositiveInt = 17
     kernel_size: KernelSize = 5
     input_kernel_size: KernelSize = 7
@@ -106,7 +106,7 @@ class NetworkConfig(Settings):
 
 
 class AugmentationConfig(Settings):
-    crop_px: int = Field(192, ge=16)
+    crop_px: int = Field(default=192, ge=16)
     mirror_px: NonNegativeInt = 0
     elastic_px: NonNegativeFloat = 4.0
     any_angle: bool = True
@@ -146,7 +146,7 @@ class ForestConfig(Settings):
     z_weight: NonNegativeFloat = 0.5
     z_area_power: NonNegativeFloat = 0.5
     lifted_trees: PositiveInt = 32
-    lifted_distance: int = Field(2, ge=2, le=4)
+    lifted_distance: int = Field(default=2, ge=2, le=4)
 
 
 class MulticutConfig(Settings):
@@ -169,7 +169,7 @@ class Config(Settings):
     volumes: dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], VolumeConfig] = {}
     voxel_size_nm: VoxelSize
     split: SplitConfig = SplitConfig()
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     blocks: PositiveInt = 1
     hardware: HardwareConfig = HardwareConfig()
     network: NetworkConfig = NetworkConfig()

@@ -79,7 +79,7 @@ def _gather_edges(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sample between each voxel of the first `depth` sections and its three next neighbours."""
     _, height, width, n_channels = values.shape
-    row_of = {-1: -1}
+    row_of = {np.int64(-1): -1}  # An entry, from which numba takes the types.
     capacity = 1024
     counts, moments = np.zeros((capacity, 3 + BINS), np.int64), np.zeros((capacity, n_channels, 4))
     for axis in range(3):
@@ -107,7 +107,7 @@ def _gather_line(
     next_ids: np.ndarray,
     next_values: np.ndarray,
     axis: int,
-    row_of: dict[int, int],
+    row_of: dict[np.int64, int],
     counts: np.ndarray,
     moments: np.ndarray,
 ) -> None:

@@ -38,8 +38,13 @@ def segment(
 
     Given `membranes`, the network is skipped. A `bias` above 0.5 favours splits over merges.
     """
-    values = {"model": model, "volumes": {"raw": {"raw": "raw"}}, "voxel_size_nm": voxel_size}
-    values |= {"multicut": {"bias": bias}, "hardware": {"device": device}}
+    values = {
+        "model": model,
+        "volumes": {"raw": {"raw": "raw"}},
+        "voxel_size_nm": voxel_size,
+        "multicut": {"bias": bias},
+        "hardware": {"device": device},
+    }
     config = parse_config(values, "steercut.segment")
     trained = load_model(Path(model).expanduser())
     trained.check_voxel_size(config.voxel_size_nm)

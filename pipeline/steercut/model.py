@@ -80,10 +80,11 @@ class Model:
         from steercut.costs.edge_costs import Forests  # Reading a header should not load numba.
         from steercut.costs.forest import Forest
 
+        constants = {name: value for name, value in self.edges if name != "watershed"}
         trees = {kind: Forest(**self.part(f"{kind}/")) for kind in ("local", "z", "lifted")}
         if not all(forest.is_sound() for forest in trees.values()):
             raise InputError("The model's forests are damaged. Copy the file again, or train anew.")
-        return Forests(trees=trees, **{k: v for k, v in self.edges if k != "watershed"})
+        return Forests(trees=trees, **constants)
 
     def with_forests(self, forests: "Forests", watershed: WatershedConfig) -> "Model":
         edges = Edges(watershed=watershed, **{k: v for k, v in vars(forests).items() if k != "trees"})

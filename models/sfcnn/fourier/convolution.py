@@ -61,7 +61,7 @@ def _convolve(
     """Return y and, given a partner, the gradient of sum(partner * y) with respect to `mixing`."""
     batch, in_fields, orientations, height, width = x.shape
     pitch = width + kernel_size // 2
-    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
     piece_px = max(PIECE_BYTES // (4 * in_fields * orientations), FEWEST_ROWS_PER_PIECE * pitch)
     pieces = _cut(batch, height * pitch, piece_px, threads)
 

@@ -77,7 +77,7 @@ def _emit_responses(
 def _orbits(kernel_size: int) -> list[list[Pixel]]:
     """Group the pixels that flips and quarter turns exchange, mirror images side by side."""
     centre = kernel_size // 2
-    orbits = defaultdict(list)
+    orbits: dict[Pixel, list[Pixel]] = defaultdict(list)
     for y, x in np.ndindex(centre + 1, centre + 1):
         mirrored = {(centre + dy, centre + dx) for dy in (-y, y) for dx in (-x, x)}
         orbits[min(y, x), max(y, x)] += sorted(mirrored)

@@ -43,7 +43,7 @@ def place_among_published(v_rand: float) -> int:
 
 
 def has_pixels_of(name: str, volume: np.ndarray) -> bool:
-    return hashlib.sha256(np.ascontiguousarray(volume)).hexdigest() == PIXEL_SHA256[name]
+    return hashlib.sha256(np.ascontiguousarray(volume).data).hexdigest() == PIXEL_SHA256[name]
 
 
 def download(url: str, cache: Path) -> dict[str, bytes]:

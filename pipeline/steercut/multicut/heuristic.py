@@ -10,6 +10,10 @@ from bioimage_cpp.graph import UndirectedGraph, lifted_multicut, multicut
 from steercut.multicut.problem import Problem
 from steercut.parallel import thread_map
 
+SWEEPS = 100  # The default of bioimage-cpp and of nifty, whose result the first start thus matches.
+# A sweep visits a segment once for each neighbour, which is slow where one segment dwarfs the rest.
+EXTRA_SWEEPS = 5
+
 
 def search(problem: Problem, deadline: float) -> np.ndarray:
     """Return connected segments, no worse than Kernighan-Lin's after greedy contraction."""
@@ -18,7 +22,7 @@ def search(problem: Problem, deadline: float) -> np.ndarray:
 
     def from_local_edges() -> np.ndarray:
         local = problem.keeping(np.arange(len(problem.edges)) < problem.n_local)
-        return improve(problem, improve(local, None, deadline), deadline)
+        return improve(problem, improve(local, None, deadline, 0), deadline, EXTRA_SWEEPS)
 
     starts = (lambda: improve(problem, None, deadline)), from_local_edges
     first, second = thread_map(lambda start: start(), starts, 2)
@@ -27,7 +31,7 @@ def search(problem: Problem, deadline: float) -> np.ndarray:
         return best
     # Where both agree, nodes move as one: that escapes optima which single moves cannot.
     common = problem.components(~problem.is_cut(first) & ~problem.is_cut(second))
-    fused = improve(problem.contracted(common), coarsened(best, common), deadline)[common]
+    fused = improve(problem.contracted(common), coarsened(best, common), deadline, EXTRA_SWEEPS)[common]
     return min(best, fused, key=problem.energy)
 
 
@@ -38,20 +42,18 @@ def coarsened(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return coarse
 
 
-def improve(problem: Problem, start: np.ndarray | None, deadline: float) -> np.ndarray:
+def improve(problem: Problem, start: np.ndarray | None, deadline: float, sweeps: int = SWEEPS) -> np.ndarray:
     """Run Kernighan-Lin from `start`, or from greedy contraction."""
     if problem.n_local == 0:
         return np.arange(problem.n_nodes)
     objective, greedy, kernighan_lin = _solvers(problem, start)
     labels = greedy().optimize(objective) if start is None else start
-    if deadline == math.inf:
-        labels = kernighan_lin().optimize(objective)
     # The library takes no time limit, so under one it runs a sweep at a time.
-    while time.monotonic() < deadline < math.inf:
-        before, labels = (
-            problem.energy(labels),
-            kernighan_lin(number_of_outer_iterations=1).optimize(objective),
-        )
+    for count in [sweeps] if sweeps and deadline == math.inf else [1] * sweeps:
+        if time.monotonic() >= deadline:
+            break
+        before = problem.energy(labels)
+        labels = kernighan_lin(number_of_outer_iterations=count).optimize(objective)
         if problem.energy(labels) >= before:
             break
     return problem.components(~problem.is_cut(labels))

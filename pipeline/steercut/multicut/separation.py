@@ -129,7 +129,7 @@ def _bottleneck_inequalities(problem: Problem, x: np.ndarray, deadline: float) -
     ends, shape = group[problem.edges[local]].T, (group.max() + 1,) * 2
     capacity = csr_array((FLOW_UNITS * (1 - x[local]), ends), shape=shape)
     capacity = (capacity + capacity.T).minimum(FLOW_UNITS).astype(np.int32)
-    found = []
+    found: list[Inequalities] = []
     for source, sink in np.unique(group[problem.edges[pairs]], axis=0).tolist():
         if time.monotonic() >= deadline or len(found) >= PLENTY:
             break

@@ -40,7 +40,7 @@ def run_settings(values: dict[str, Any], options: Sequence[str]) -> None:
     config = checked_config(values, "the command line")
     path = config.output / "work" / "config.yaml"
     write_text(path, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
-    run_snakemake(path, [*options, "--quiet", "all"])
+    run_snakemake(path, [*options, "--directory", str(config.output), "--quiet", "all"])
 
 
 def refuse_results_of_another(folder: Path, raw: Path) -> None:
