@@ -130,6 +130,13 @@ def test_bad_configs_are_explained(changes, message):
         Plan(parse_config(SMALL_RUN | changes, "a.yaml"))
 
 
+def test_numbers_may_be_text_as_the_command_line_gives_them():
+    config = parse_config(
+        SMALL_RUN | {"network": {"kernel_size": "7"}, "training": {"learning_rate": "5e-2"}}, "a"
+    )
+    assert (config.network.kernel_size, config.training.learning_rate) == (7, 0.05)
+
+
 def test_a_result_may_not_replace_an_input(tmp_path):
     (tmp_path / "a").mkdir()
     volumes = {"a": {"raw": write_stack(tmp_path / "a" / "membranes.tif", STACK)}}

@@ -63,7 +63,10 @@ def test_the_best_validated_weights_are_kept(phantom):
     while not run.done:
         if epoch := run.step():
             weights[epoch.v_rand] = copy.deepcopy(run.network.state_dict())
-    assert all(np.array_equal(array, weights[max(weights)][name]) for name, array in run.result()[1].items())
+    arrays = run.result()[1]
+    assert all(
+        np.array_equal(arrays[f"network/{name}"], kept) for name, kept in weights[max(weights)].items()
+    )
 
 
 def test_a_non_finite_loss_stops_training(phantom):

@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -40,7 +42,8 @@ UserPath = Annotated[Path, AfterValidator(_anchored)]
 VoxelSize = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
-KernelSize = Literal[3, 5, 7, 9, 11]
+# Snakemake's --config gives nested numbers as text, which a Literal would refuse.
+KernelSize = Annotated[Literal[3, 5, 7, 9, 11], BeforeValidator(TypeAdapter(int).validate_python)]
 
 FIXED_BY_A_MODEL = frozenset({"model_output", "split", "network", "training", "watershed", "forests"})
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
+from steercut import __version__
 from steercut.config import ForestConfig, NetworkConfig, Settings, TrainingConfig, VoxelSize, WatershedConfig
 from steercut.errors import InputError
 from steercut.files import whole_or_not_at_all
@@ -103,19 +104,18 @@ class Model:
 
 
 def network_model(
-    network: Network, weights: dict[str, np.ndarray], voxel_size_nm: VoxelSize, trained_on: str
+    network: Network, arrays: dict[str, np.ndarray], voxel_size_nm: VoxelSize, trained_on: str
 ) -> Model:
-    from steercut import __version__
-
     made_by = f"steercut {__version__}"
-    header = Header(made_by=made_by, trained_on=trained_on, voxel_size_nm=voxel_size_nm, network=network)
-    return Model(header, {f"network/{name}": array for name, array in weights.items()})
+    return Model(
+        Header(made_by=made_by, trained_on=trained_on, voxel_size_nm=voxel_size_nm, network=network), arrays
+    )
 
 
 def save_model(path: Path, model: Model) -> None:
     arrays = {name: array.copy(order="C") for name, array in model.arrays.items()}
     with whole_or_not_at_all(path) as partial:
-        save_file(arrays, partial, {"steercut": model.header.model_dump_json()})
+        partial.write_bytes(save(arrays, {"steercut": model.header.model_dump_json()}))
 
 
 def load_model(path: Path) -> Model:

@@ -32,7 +32,6 @@ class VolumeResult:
 
 def render_report(model: Model, volumes: Iterable[VolumeResult], threads: int | None = None) -> str:
     network = model.header.network
-    coefficients = model.weights["down.0.first.conv.weight"]
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -44,9 +43,7 @@ def render_report(model: Model, volumes: Iterable[VolumeResult], threads: int | 
             "Validation V_Rand, network alone": pictures.curve(network.epochs, "v_rand"),
         },
         kept=max(reversed(network.epochs), key=lambda epoch: epoch.v_rand),
-        filters=pictures.learned_filters(
-            coefficients, network.config.input_kernel_size, network.config.orientations
-        ),
+        filters=pictures.learned_filters(model.arrays["input_filters"]),
         split_rgb=pictures.SPLIT_RGB,
         merge_rgb=pictures.MERGE_RGB,
     )

@@ -60,14 +60,13 @@ def split_and_merge_errors(
     return drawn & ~wanted, wanted & ~drawn
 
 
-def learned_filters(coefficients: np.ndarray, kernel_size: int, orientations: int) -> str:
-    """Draw a lifting layer (field, 1, Q): a row for each field, a column for each orientation."""
-    from sfcnn.basis import turned_atoms
-
-    filters = np.einsum("fq,nqyx->fynx", coefficients[:, 0], turned_atoms(kernel_size, orientations))
-    filters /= np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
-    tiles = np.pad((127.5 * (filters + 1)).astype(np.uint8), [(0, 0), (0, 1)] * 2, constant_values=255)
-    return _data_uri(Image.fromarray(tiles.reshape(-1, orientations * (kernel_size + 1))), "png")
+def learned_filters(filters: np.ndarray) -> str:
+    """Draw (field, orientation, y, x): a row for each field, a column for each orientation."""
+    scaled = filters / np.abs(filters).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-12)
+    tiles = np.pad(
+        (127.5 * (scaled + 1)).astype(np.uint8), [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=255
+    )
+    return _data_uri(Image.fromarray(np.block([list(row) for row in tiles])), "png")
 
 
 def curve(epochs: Sequence[Epoch], measure: str) -> dict[str, object]:

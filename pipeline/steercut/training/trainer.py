@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from sfcnn import SteerableConv, SteerableUNet
+from sfcnn import LiftingConv, SteerableConv, SteerableUNet
 from steercut.config import HardwareConfig, NetworkConfig, PredictionConfig, TrainingConfig
 from steercut.errors import InputError
 from steercut.hardware import autocast, choose_device
@@ -111,7 +111,7 @@ class Trainer:
         return epoch
 
     def result(self) -> tuple[Network, dict[str, np.ndarray]]:
-        """Describe the network of the epoch with the best V_Rand, and give its weights."""
+        """Describe the network of the epoch with the best V_Rand, and give its arrays for a model."""
         self.network.load_state_dict(self.best_weights)
         description = Network(
             config=self.network_config,
@@ -120,7 +120,11 @@ class Trainer:
             seed=self.seed,
             epochs=[Epoch(**epoch) for epoch in self.progress.epochs],
         )
-        return description, {name: tensor.numpy() for name, tensor in self.best_weights.items()}
+        arrays = {f"network/{name}": tensor.numpy() for name, tensor in self.best_weights.items()}
+        # For the report, which then need not import PyTorch.
+        lift = next(layer for layer in self.network.modules() if isinstance(layer, LiftingConv))
+        filters = lift.filter_bank().detach().cpu()[:, 0].unflatten(0, (len(lift.weight), -1))
+        return description, arrays | {"input_filters": filters.numpy()}
 
     def state_dict(self) -> dict[str, Any]:
         return {

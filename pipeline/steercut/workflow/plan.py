@@ -104,7 +104,8 @@ class Plan:
 
     @property
     def trained_on(self) -> str:
-        return f"{self.config.dataset or self.volumes[NETWORK].raw.name}, {self.config.split}"
+        source, split = self.config.dataset or self.volumes[NETWORK].raw.name, self.config.split
+        return "{} (network: sections {}-{}, forests: {}-{})".format(source, *split.network, *split.forests)
 
     @property
     def first_sections(self) -> dict[str, int]:
