@@ -1,7 +1,7 @@
 """Time SteerableUNet beside e2cnn and the explicit filter bank, on the CPU or on CUDA.
 
 python scripts/benchmark_convolutions.py network [--narrow] [--device cuda]
-python scripts/benchmark_convolutions.py shapes [--count 60]
+python scripts/benchmark_convolutions.py shapes [--count 50]
 """
 
 import math
@@ -24,6 +24,7 @@ import sfcnn
 from sfcnn.routes import prefers_fourier
 from sfcnn.unet import Block
 from steercut.config import NetworkConfig
+from steercut.hardware import keep_freed_memory
 
 app = typer.Typer(add_completion=False)
 
@@ -137,8 +138,9 @@ def network(narrow: bool = False, size_px: int = 320, repeats: int = 2, device: 
 
 
 @app.command()
-def shapes(count: int = 60, seed: int = 2, most_gflop: float = 200, device: str = "cpu") -> None:
+def shapes(count: int = 50, seed: int = 2, most_gflop: float = 200, device: str = "cpu") -> None:
     """Time GroupConv against conv2d on its bank over random shapes, forward and with backward."""
+    keep_freed_memory()  # Page faults alone make repeats of one call differ twofold.
     random = np.random.default_rng(seed)
 
     def draw(low: int, high: int) -> int:
@@ -187,7 +189,7 @@ def time_against_bank(layer: sfcnn.GroupConv, x: Tensor, device: str) -> float:
             torch.autograd.grad(y, (x, layer.weight), y.detach())
 
     rounds: list[list[float]] = []
-    while len(rounds) < 4 or np.sum(rounds[1:]) < 0.5:  # In turns, so that noise hits both alike.
+    while len(rounds) < 6 or np.sum(rounds[1:]) < 0.5:  # In turns, so that noise hits both alike.
         rounds.append([timed(partial(run, convolve), 1, device)[0] for convolve in (layer, bank)])
     ours, theirs = np.median(rounds[1:], axis=0)
     return float(ours / theirs)

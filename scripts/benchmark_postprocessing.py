@@ -77,7 +77,7 @@ def mean_scores(case: Case, folds: list[tuple[int, np.ndarray]]) -> str:
     return ", ".join(f"{name} {np.mean([s[name] for s in scores]):.4f}" for name in scores[0])
 
 
-def compare(name: str, case: Case, nifty_python: str) -> None:
+def compare(name: str, case: Case, pythons: dict[str, str]) -> None:
     described = [describe(case, block.raw, block.membranes) for block in case.blocks]
     forests = fit_each(case, described)
 
@@ -91,7 +91,7 @@ def compare(name: str, case: Case, nifty_python: str) -> None:
             "folds": folds,
             "seconds": [timed(partial(whole, v, is_lifted))[1] for v in case.timed],
         }
-    for label, python in (("elf 0.7 on nifty", nifty_python), ("elf 0.9", sys.executable)):
+    for label, python in pythons.items():
         results[label] = ask_peer(
             python, "segment", list(map(tuple, case.blocks)), case.timed, case.per_section
         )
@@ -101,10 +101,11 @@ def compare(name: str, case: Case, nifty_python: str) -> None:
 
 
 @app.command()
-def peers(data: Path, run: Path, nifty_python: str, only: str | None = None) -> None:
+def peers(data: Path, run: Path, nifty_python: str, only: str | None = None, elf: bool = True) -> None:
     """Cross-validated scores and times of steercut and both elves, on the same membranes."""
+    pythons = {"elf 0.7 on nifty": nifty_python, "elf 0.9": sys.executable} if elf else {}
     for name in [only] if only else CASES:
-        compare(name, CASES[name](data, run), nifty_python)
+        compare(name, CASES[name](data, run), pythons)
 
 
 @app.command()

@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from bioimage_cpp.graph import UndirectedGraph
+from bioimage_cpp.graph import lifted_multicut as peer
 
 from conftest import real, same_partition
 from steercut import InputError
@@ -89,6 +91,19 @@ def test_a_time_limit_leaves_a_partition_and_a_valid_bound(lifted, time_limit):
 def test_a_hopeless_problem_ends_with_a_gap(lifted):
     result = solve(*grid_problem(14, 0, lifted), exact=True, time_limit=1)
     assert result.lower_bound < result.energy < 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_default_beats_plain_kernighan_lin(seed):
+    problem = grid_problem(7, seed, lifted=True)
+    edges, costs, lifted_edges, lifted_costs = problem
+    graph = UndirectedGraph.from_edges(7**3, edges.astype(np.uint64))
+    objective = peer.LiftedMulticutObjective(
+        graph, costs, lifted_uvs=lifted_edges.astype(np.uint64), lifted_costs=lifted_costs
+    )
+    peer.LiftedGreedyAdditiveMulticut().optimize(objective)
+    labels = peer.LiftedKernighanLinMulticut().optimize(objective)
+    assert solve(*problem).energy < energy(labels, edges, costs) + energy(labels, lifted_edges, lifted_costs)
 
 
 @pytest.mark.parametrize("lifted", [False, True])

@@ -95,5 +95,6 @@ def test_the_command_scores_and_refuses_plain_mistakes(tmp_path):
         )
 
     assert json.loads(run(with_membrane(2), 0))["v_rand"] == pytest.approx(0.848)
-    assert "Invert" in run(255 - with_membrane(2), 2)
+    assert json.loads(run(np.float32(with_membrane(3) / 1000), 0))["v_rand"] == 1
+    assert "Invert" in run(255 - with_membrane(3), 2)
     assert "Divide" in run(with_membrane(2) // np.arange(1, 8, dtype=np.uint8), 2)

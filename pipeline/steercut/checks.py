@@ -57,13 +57,14 @@ def membrane_probabilities(membranes: np.ndarray, name: object) -> np.ndarray:
     return probabilities
 
 
-def require_boundary_image(proposal: np.ndarray, name: object) -> None:
+def require_boundary_image(proposal: np.ndarray, is_membrane: np.ndarray, name: object) -> None:
     if proposal.max() > 1 and ((proposal != 0) & (proposal != proposal.max())).any():
         raise InputError(
             f"{name}: it has grey values up to {proposal.max()}, but the challenge's thresholds run "
             "from 0 to 1. Divide by the full scale and save as 32-bit float."
         )
-    _require_challenge_polarity(proposal < 0.5, name)
+    if proposal[is_membrane].mean() > proposal[~is_membrane].mean():
+        _require_challenge_polarity(proposal < 0.5, name)
 
 
 def _require_challenge_polarity(is_membrane: np.ndarray, name: object) -> None:

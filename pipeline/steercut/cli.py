@@ -52,8 +52,8 @@ def train(
     from steercut.volumes import read_volume
     from steercut.workflow.launch import run_settings
 
-    if output.is_dir() or output.resolve() in (raw.resolve(), labels.resolve()):
-        raise InputError(f"{output}: this is a folder or an input. Name a new file for the model.")
+    if output.is_dir():
+        raise InputError(f"{output}: this is a folder. Name a file for the model.")
     if output.exists() and not overwrite:
         raise InputError(f"{output}: it exists. Choose another name, or pass --overwrite.")
     if (depth := len(read_volume(raw))) < 3:
@@ -112,8 +112,8 @@ def score(
 
     truth, boundaries = read_volume(labels), read_volume(proposal)
     checks.require_same_shape(boundaries, proposal, truth, labels)
-    checks.require_boundary_image(boundaries, proposal)
-    result = scores.score(~checks.membrane_mask(truth, labels), boundaries)
+    checks.require_boundary_image(boundaries, checks.membrane_mask(truth, labels), proposal)
+    result = scores.score(truth, boundaries)
     if as_json:
         print(json.dumps(asdict(result)))
         return

@@ -67,14 +67,13 @@ class Plan:
     def _check_files(self) -> None:
         faults = []
         results = {path.resolve() for name in self.segmented for path in self.result_files(name).values()}
+        results.add(self.model.resolve())
         for path in dict.fromkeys(path for name in self.volumes for path in self.files(name)):
             try:
                 if path not in self.made_files:
                     require_file(path)
                 if path.resolve() in results:
-                    raise InputError(
-                        f"{path}: a result would replace this input. Choose another output folder."
-                    )
+                    raise InputError(f"{path}: a result would replace this input. Choose another output.")
             except InputError as error:
                 faults.append(str(error))
         if faults:

@@ -81,5 +81,7 @@ class Job:
         """Yield a function that takes rich's `advance`, `completed` or `total`."""
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            if console.is_terminal:
+                console.show_cursor()  # Ctrl-C leaves no time to bring it back.
             task = bar.add_task(description, total=total)
             yield lambda **change: bar.update(task, **change)
