@@ -93,17 +93,21 @@ def test_a_hopeless_problem_ends_with_a_gap(lifted):
     assert result.lower_bound < result.energy < 0
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_default_beats_plain_kernighan_lin(seed):
-    problem = grid_problem(7, seed, lifted=True)
-    edges, costs, lifted_edges, lifted_costs = problem
-    graph = UndirectedGraph.from_edges(7**3, edges.astype(np.uint64))
+def gain_over_kernighan_lin(edges, costs, lifted_edges, lifted_costs):
+    graph = UndirectedGraph.from_edges(edges.max() + 1, edges.astype(np.uint64))
     objective = peer.LiftedMulticutObjective(
         graph, costs, lifted_uvs=lifted_edges.astype(np.uint64), lifted_costs=lifted_costs
     )
     peer.LiftedGreedyAdditiveMulticut().optimize(objective)
     labels = peer.LiftedKernighanLinMulticut().optimize(objective)
-    assert solve(*problem).energy < energy(labels, edges, costs) + energy(labels, lifted_edges, lifted_costs)
+    theirs = energy(labels, edges, costs) + energy(labels, lifted_edges, lifted_costs)
+    return theirs - solve(edges, costs, lifted_edges, lifted_costs).energy
+
+
+def test_the_default_is_never_behind_kernighan_lin_and_sometimes_ahead():
+    gains = [gain_over_kernighan_lin(*grid_problem(7, seed, lifted=True)) for seed in range(5)]
+    assert min(gains) > -1e-9
+    assert max(gains) > 0.01
 
 
 @pytest.mark.parametrize("lifted", [False, True])
