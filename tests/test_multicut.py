@@ -68,6 +68,16 @@ def test_exact_matches_brute_force(seed, lifted_share):
         assert is_connected(result.labels, pairs[~lifted]).all()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_integer_program_alone_reaches_the_same_optimum(seed, monkeypatch):
+    edges = np.array(list(itertools.combinations(range(14), 2)))
+    costs = np.random.default_rng(seed).normal(size=len(edges))
+    optimum = solve(edges, costs, exact=True).energy
+    monkeypatch.setattr("steercut.multicut.exact.ZERO_HALF_ROUNDS", 0)
+    result = solve(edges, costs, exact=True)
+    assert (result.energy, result.lower_bound) == pytest.approx((optimum, optimum))
+
+
 def test_exact_matches_cplex():
     files = sorted(real("multicut").glob("small-*"))
     assert files
