@@ -137,6 +137,10 @@ def test_numbers_may_be_text_as_the_command_line_gives_them():
     assert (config.network.kernel_size, config.training.learning_rate) == (7, 0.05)
 
 
+def test_an_empty_heading_means_the_defaults():
+    assert parse_config(SMALL_RUN | {"multicut": None, "train": None}, "a") == parse_config(SMALL_RUN, "a")
+
+
 def test_a_result_may_not_replace_an_input(tmp_path):
     (tmp_path / "a").mkdir()
     volumes = {"a": {"raw": write_stack(tmp_path / "a" / "membranes.tif", STACK)}}

@@ -58,7 +58,7 @@ class Settings(BaseModel):
             nearest = (difflib.get_close_matches(str(k), cls.model_fields, 1, 0)[0] for k in unknown)
             pairs = zip(unknown, nearest, strict=True)
             raise ValueError(" ".join(f"unknown key '{a}'; did you mean '{b}'?" for a, b in pairs))
-        return values
+        return {} if values is None else values  # YAML reads a heading with nothing under it as null.
 
 
 class HardwareConfig(Settings):
