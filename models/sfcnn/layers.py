@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import avg_pool2d, conv2d, pad
 
 from sfcnn.basis import circular_harmonics, turned_atoms
 from sfcnn.routes import prefers_fourier
@@ -62,10 +62,12 @@ class SteerableConv(nn.Module):
             filters = weight @ atoms.flatten(2)
         return filters.flatten(0, 1).unflatten(-1, atoms.shape[2:])
 
-    def _convolve_with_bank(self, channels: Tensor) -> Tensor:
+    def _convolve_with_bank(self, channels: Tensor, stride: int = 1) -> Tensor:
         bank, fields = self.filter_bank(), len(self.weight)
+        if stride > 1:  # Averaging the filters equals averaging their responses.
+            bank = avg_pool2d(pad(bank, (stride - 1,) * 4), stride, 1)
         bias = None if self.bias is None else self.bias.repeat_interleave(len(bank) // fields)
-        return conv2d(channels, bank, bias, padding=self.kernel_size // 2).unflatten(1, (fields, -1))
+        return conv2d(channels, bank, bias, stride, self.kernel_size // 2).unflatten(1, (fields, -1))
 
 
 class LiftingConv(SteerableConv):
@@ -74,6 +76,8 @@ class LiftingConv(SteerableConv):
     Turning the image counter-clockwise by 2 pi / orientations turns the output and rolls its
     orientation axis by one. On the grid this is exact for multiples of a quarter turn. With
     `reflections`, that axis holds the filters' turns and then the turns of their mirror images.
+
+    With a `stride`, responses are averaged over squares of that side, at the cost of one response.
     """
 
     def __init__(
@@ -85,8 +89,10 @@ class LiftingConv(SteerableConv):
         *,
         reflections: bool = False,
         bias: bool = True,
+        stride: int = 1,
     ) -> None:
         super().__init__((in_channels,), out_fields, kernel_size, orientations, reflections, bias)
+        self.stride = stride
 
     def filter_bank(self) -> Tensor:
         weight: Tensor = self.weight
@@ -95,7 +101,7 @@ class LiftingConv(SteerableConv):
         return self._steer(weight[:, None])
 
     def forward(self, image: Tensor) -> Tensor:
-        return self._convolve_with_bank(image)
+        return self._convolve_with_bank(image, self.stride)
 
 
 class GroupConv(SteerableConv):

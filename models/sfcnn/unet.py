@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Self
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
@@ -16,11 +18,20 @@ class Block(nn.Module):
     def __init__(self, conv: SteerableConv, dropout: float) -> None:
         super().__init__()
         self.conv = conv
-        self.norm = FieldBatchNorm(len(conv.weight))
+        self.norm: nn.Module = FieldBatchNorm(len(conv.weight))
         self.dropout = FieldDropout(dropout, inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.dropout(self.norm(self.conv(x))).relu_()
+
+    @torch.no_grad()
+    def fold_norm(self) -> None:
+        if isinstance(norm := self.norm, FieldBatchNorm):
+            assert norm.running_mean is not None and norm.running_var is not None
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            self.conv.weight.movedim(0, -1).mul_(scale)
+            self.conv.bias = nn.Parameter(norm.bias - scale * norm.running_mean)
+            self.norm = nn.Identity()
 
 
 class Stage(nn.Module):
@@ -40,7 +51,8 @@ class SteerableUNet(nn.Module):
 
     The defaults are the thesis's network. `fields` holds one width per level. Turning the image
     turns the logits: exactly for quarter turns of even sizes if 4 divides `orientations`, and
-    approximately otherwise.
+    approximately otherwise. With a `stride`, all but the input layer works on pixels that many
+    times as wide, and the logits are interpolated.
     """
 
     def __init__(
@@ -52,6 +64,7 @@ class SteerableUNet(nn.Module):
         dropout: float = 0.4,
         in_channels: int = 1,
         reflections: bool = False,
+        stride: int = 1,
     ) -> None:
         super().__init__()
         options = {"reflections": reflections, "bias": False}
@@ -65,7 +78,7 @@ class SteerableUNet(nn.Module):
 
         # A stage on the way up ends at the width of the skip that it is added to.
         skips, above = fields[:-1], (fields[0], *fields[:-1])
-        lift = LiftingConv(in_channels, fields[0], input_kernel_size, orientations, **options)
+        lift = LiftingConv(in_channels, fields[0], input_kernel_size, orientations, stride=stride, **options)
         entries = [lift, *(conv(*widths) for widths in pairwise(fields))]
         self.down = nn.ModuleList(map(stage, entries, skips))
         self.bottom = stage(entries[-1], above[-1])
@@ -80,12 +93,20 @@ class SteerableUNet(nn.Module):
             nn.Conv2d(hidden, 1, 1),
         )
 
-        self.grid_px = 2 ** len(skips)
+        self.stride, coarsest = stride, 2 ** len(skips)
+        self.grid_px = stride * coarsest
         """Shifts by multiples of this commute with the network."""
-        steps = 3 * self.grid_px - 2  # Pixel sizes of the stages, summed down and up.
-        reach = 3 * steps * (kernel_size // 2) + (input_kernel_size - kernel_size) // 2
-        self.receptive_radius_px = reach + self.grid_px - 1
+        steps = 3 * coarsest - 2  # Pixel sizes of the stages, summed down and up.
+        reach = stride * (3 * steps - 1) * (kernel_size // 2) + input_kernel_size // 2
+        self.receptive_radius_px = reach + self.grid_px - 1 + stride // 2
         """No pixel further away than this affects a logit."""
+
+    def fold_norms(self) -> Self:
+        """Fold the frozen batch norms into the convolutions, for quicker inference and no more training."""
+        for block in list(self.modules()):
+            if isinstance(block, Block):
+                block.fold_norm()
+        return self
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
@@ -100,7 +121,10 @@ class SteerableUNet(nn.Module):
         x = self.bottom(x)
         for stage in reversed(self.up):
             x = stage(_enlarge(x).add_(skips.pop()))
-        return self.head(x)[..., top : top + height, left : left + width]
+        logits = self.head(x)
+        if self.stride > 1:
+            logits = interpolate(logits.to(image.dtype), scale_factor=self.stride, mode="bilinear")
+        return logits[..., top : top + height, left : left + width]
 
 
 def _enlarge(x: Tensor) -> Tensor:

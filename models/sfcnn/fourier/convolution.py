@@ -70,7 +70,7 @@ def _convolve(
     memory = np.empty((batch, out_fields, orientations, height, width), _as_array(x).dtype)
     y = torch.from_numpy(memory).view(x.dtype)
     gradients = torch.zeros(len(pieces), *((0,) * 5 if partner is None else mixing.shape))
-    numba.set_num_threads(threads)
+    _use_threads(threads)
     kernels.convolve(
         _as_array(x),
         _as_array(y),
@@ -87,6 +87,14 @@ def _convolve(
         _as_array(gradients),
     )
     return y, gradients.sum(0)
+
+
+def _use_threads(threads: int) -> None:
+    """Starting numba's pool resets OpenMP's thread count, which PyTorch shares."""
+    chosen = torch.get_num_threads()
+    numba.set_num_threads(threads)
+    if torch.get_num_threads() != chosen:
+        torch.set_num_threads(chosen)
 
 
 def _cut(batch: int, line_px: int, piece_px: int, threads: int) -> np.ndarray:
