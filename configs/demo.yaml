@@ -1,4 +1,4 @@
-# Every rule in about three minutes on two cores, on a generated phantom: nothing to download.
+# Every rule in about a minute on two cores, on a generated phantom: nothing to download.
 output: results/demo
 dataset: phantom
 voxel_size_nm: [50, 4, 4]
@@ -7,6 +7,6 @@ split: {network: [0, 7], forests: [8, 11], held_out: [12, 15]}
 network:
   fields: [4, 4, 8, 8]
 training:
-  steps: 1200
+  steps: 900
   steps_per_epoch: 150
-  augmentation: {crop_px: 96}
+  augmentation: {crop_px: 128}

@@ -8,8 +8,10 @@ network:
   orientations: 17
   kernel_size: 7
   input_kernel_size: 11
+  stride: 1
   dropout: 0.1
 training:
   steps: 15000
-  learning_rate: 2.0e-3
-  augmentation: {crop_px: 256, mirror_px: 32}
+  learning_rate: 3.0e-3
+  augmentation: {crop_px: 320}
+prediction: {views: 2}

@@ -9,17 +9,22 @@ network:
   orientations: 17
   kernel_size: 7
   input_kernel_size: 11
+  stride: 1
   dropout: 0.4
 training:
   steps: 15000
   steps_per_epoch: 500
   batch_size: 2
+  keep: best
+  loss: plain
+  optimiser: adam
+  weight_decay: 0
   learning_rate: 5.0e-2
   schedule: exponential
   decay_per_epoch: 0.85
   steerable_penalty: 1.0e-7
   head_penalty: 1.0e-8
-  augmentation: {crop_px: 256, mirror_px: 32, elastic_px: 4, any_angle: false, scale: 0, intensity: 0}
+  augmentation: {crop_px: 256, mirror_px: 32, elastic_px: 4, any_angle: false, scale: 0, intensity: 0, damage: 0}
 watershed: {threshold: 0.3, seed_sigma_nm: 8, flood: distance, flood_sigma_nm: 10.4}
 forests: {trees: 500, z_trees: 500, z_weight: 16, z_area_power: 1, lifted_trees: 500, lifted_distance: 4}
 multicut: {bias: 0.5, lifted_weight: 0.5}

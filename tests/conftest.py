@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,20 +8,23 @@ import numpy as np
 import pytest
 import tifffile
 import yaml
+from scipy.ndimage import gaussian_filter
 
 from steercut.data.phantom import make_phantom
 
 ROOT = Path(__file__).parents[1]
 REAL_DATA = Path(os.environ.get("STEERCUT_TEST_DATA", ROOT.parent / "shared" / "data"))
 VOXEL_SIZE = (50, 4, 4)
+SIZE_OPTION = ("--voxel-size", *VOXEL_SIZE)
+FAST = "isbi2012-fast"
 SMALL_RUN = {
     "dataset": "phantom",
     "voxel_size_nm": list(VOXEL_SIZE),
     "phantom": {"sections": 8, "size_px": 160},
     "split": {"network": [0, 2], "forests": [3, 5], "held_out": [6, 7]},
-    "blocks": 2,
-    "network": {"fields": [4, 4]},
-    "training": {"steps": 150, "steps_per_epoch": 50, "learning_rate": 0.02, "augmentation": {"crop_px": 48}},
+    "blocks": {"shape": [4, 160, 160], "per_job": 1},
+    "network": {"fields": [4, 4], "orientations": 8},
+    "training": {"steps": 150, "steps_per_epoch": 50, "learning_rate": 0.02, "augmentation": {"crop_px": 64}},
     "forests": {"trees": 30, "z_trees": 10, "lifted_trees": 10},
 }
 
@@ -53,6 +57,15 @@ def write_config(folder, **changes):
 def write_stack(path, stack):
     tifffile.imwrite(path, stack, photometric="minisblack")
     return path
+
+
+def blurred_membranes(labels):
+    noise = gaussian_filter(np.random.default_rng(0).normal(0, 0.5, labels.shape), (0, 1.5, 1.5))
+    return np.float32(gaussian_filter((labels == 0) * 1.0, (0, 1, 1)) + noise).clip(0, 1)
+
+
+def rules_run(printed):
+    return set(re.findall(r"^(?:local)?rule (\w+):", printed, re.MULTILINE)) - {"all"}
 
 
 def same_partition(a, b):

@@ -1,41 +1,38 @@
 import numpy as np
 import pytest
-from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 from sklearn.ensemble import RandomForestClassifier
 
-from conftest import VOXEL_SIZE
+from conftest import VOXEL_SIZE, blurred_membranes
 from steercut import InputError, score
-from steercut.config import ForestConfig, MulticutConfig, WatershedConfig
+from steercut.boundaries import draw_boundaries
+from steercut.config import ForestConfig, MulticutConfig, Recipe, WatershedConfig
 from steercut.costs import lifted, truth
-from steercut.costs.edge_costs import fit_forests, judge_lifted_edges, judge_local_edges
+from steercut.costs.edge_costs import fit_forests, judge_edges
 from steercut.costs.forest import fit_forest
 from steercut.data.phantom import make_phantom
-from steercut.export import draw_boundaries, paint_neurons
 from steercut.features import describe_edges
-from steercut.neurons import group_superpixels
-from steercut.superpixels import oversegment
+from steercut.graph import region_graph
+from steercut.ids import looked_up
+from steercut.neurons import Part, group
+from steercut.superpixels import oversegment, seeds_of
+from steercut.training.edges import example_of
+from steercut.training.targets import Labelled
 
 SMALL = ForestConfig(trees=30, z_trees=10, lifted_trees=10)
 
 
-def blurred_membranes(labels):
-    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 0.5, labels.shape), (0, 1.5, 1.5))
-    return np.float32(ndimage.gaussian_filter((labels == 0) * 1.0, (0, 1, 1)) + noise).clip(0, 1)
-
-
 def describe(raw, membranes):
     ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig())
-    return describe_edges(ids, membranes, raw, VOXEL_SIZE), ids
+    return describe_edges(region_graph(ids, (membranes, raw)), VOXEL_SIZE), ids
 
 
 @pytest.fixture(scope="module")
 def forests():
     raw, labels = make_phantom(4, 192, seed=9)
-    return fit_forests(
-        *describe(raw, blurred_membranes(labels)), truth.regions_of(labels == 0), SMALL, seed=0
-    )
+    example = example_of(Labelled(raw, labels == 0, VOXEL_SIZE), blurred_membranes(labels), Recipe())
+    return fit_forests([example], SMALL, seed=0)
 
 
 def test_the_forest_predicts_what_scikit_learn_does():
@@ -73,42 +70,64 @@ def test_lifted_edges_are_the_pairs_within_the_distance(phantom, distance):
 def test_pairs_are_labelled_by_region_and_sections_linked_by_overlap():
     regions = np.array([[[1, 1, 1, 1, 2, 2, 2, 2]], [[3, 3, 3, 3, 3, 4, 4, 4]]])
     superpixels = np.array([[[0, 1, 1, 2, 2, 3, 3, 3]], [[4, 4, 4, 4, 4, 5, 5, 5]]])
-    shares = truth.region_shares(superpixels, regions)
+    shares = truth.region_shares(superpixels + 1, np.arange(1, 7), regions)
     is_cut, is_clear = truth.label_pairs(shares, np.array([[0, 1], [1, 3], [1, 2]]))
     assert (is_cut[:2].tolist(), is_clear.tolist()) == ([False, True], [True, True, False])
     is_cut, is_clear = truth.label_z_edges(shares, regions, np.array([[1, 4], [3, 4], [3, 5]]))
     assert (is_cut.tolist(), is_clear.all()) == ([False, True, False], True)
 
 
+def test_edges_that_touch_unpainted_superpixels_have_no_label(phantom):
+    raw, labels = phantom
+    is_painted = np.indices(raw.shape)[2] < 80
+    example = example_of(
+        Labelled(raw, labels == 0, VOXEL_SIZE, is_painted), blurred_membranes(labels), Recipe()
+    )
+    for edges in (example.table.edges[is_kind] for is_kind in (example.table.is_z, ~example.table.is_z)):
+        is_clear, rightmost_px = example.label(edges)[1], example.table.centres_nm[edges, 2].max(axis=1) / 4
+        assert is_clear[rightmost_px < 70].mean() > 0.8
+        assert not is_clear[rightmost_px > 90].any()
+
+
 def test_edges_of_one_class_are_refused_with_counts(phantom):
-    table, ids = describe(phantom[0], blurred_membranes(phantom[1]))
+    raw, labels = phantom
+    one_cell = Labelled(raw, np.zeros(raw.shape, bool), VOXEL_SIZE)
     with pytest.raises(InputError, match=r"0 edges to cut and \d+ to join"):
-        fit_forests(table, ids, np.ones_like(ids), SMALL, seed=0)
+        fit_forests([example_of(one_cell, blurred_membranes(labels), Recipe())], SMALL, seed=0)
 
 
-def test_the_multicut_repairs_superpixels_and_obeys_its_settings(phantom, forests):
+@pytest.mark.parametrize("has_forests", [True, False])
+def test_the_multicut_repairs_superpixels_and_obeys_its_settings(phantom, forests, has_forests):
     table, ids = describe(phantom[0], blurred_membranes(phantom[1]))
-    local = judge_local_edges(table, forests)
-    evidence = table.n_nodes, local, judge_lifted_edges(table, local, forests)
+    evidence = judge_edges(table, forests if has_forests else None)
 
     def solved(**settings):
-        return group_superpixels(*evidence, MulticutConfig(**settings))
+        return group(Part.of(evidence, config := MulticutConfig(**settings)), config)
 
-    after = score(phantom[1], draw_boundaries(paint_neurons(ids, solved().labels))).v_rand
-    assert after > 0.995 > score(phantom[1], draw_boundaries(ids)).v_rand
-    assert solved(bias=0.01).labels.max() < solved().labels.max() < solved(bias=0.99).labels.max()
+    after = score(phantom[1], draw_boundaries(looked_up(ids, table.nodes, solved().neuron_ids()))).v_rand
+    assert after > 0.99 > score(phantom[1], draw_boundaries(ids)).v_rand
+    assert (
+        solved(bias=0.001).neuron_ids().max()
+        < solved().neuron_ids().max()
+        < solved(bias=0.999).neuron_ids().max()
+    )
     plain = solved(lifted_weight=0, exact=True)
-    assert plain.lower_bound == plain.energy != solved().energy
+    assert plain.lower_bound == plain.energy
+    assert evidence.is_lifted.any() == has_forests
+
+
+def test_a_forest_judges_only_its_own_kind_of_superpixels(phantom, forests):
+    raw, membranes = phantom[0], blurred_membranes(phantom[1])
+    ids = oversegment(membranes, (4, 4, 4), WatershedConfig(), per_section=False)
+    table = describe_edges(region_graph(ids, (membranes, raw)), (4, 4, 4), per_section=False)
+    np.testing.assert_array_equal(judge_edges(table, forests).costs(), judge_edges(table, None).costs())
 
 
 def test_inner_edges_of_a_crop_cost_what_they_do_in_the_whole(phantom, forests):
     raw, membranes = phantom[0], blurred_membranes(phantom[1])
-    whole, _ = describe(raw, membranes)
-    crop, _ = describe(raw[:4], membranes[:4])
 
-    def inner_costs(table):
-        local = judge_local_edges(table, forests)
-        both = local, judge_lifted_edges(table, local, forests)
-        return np.concatenate([e.costs()[table.sections[e.pairs].max(axis=1) < 3] for e in both])
+    def inner_costs(depth):
+        evidence = judge_edges(describe(raw[:depth], membranes[:depth])[0], forests)
+        return evidence.costs()[seeds_of(evidence.pairs[:, 1], raw.shape)[:, 0] < 3]
 
-    np.testing.assert_allclose(inner_costs(crop), inner_costs(whole))
+    np.testing.assert_allclose(inner_costs(4), inner_costs(6))

@@ -11,9 +11,11 @@ from steercut.report.pictures import split_and_merge_errors
 
 
 def test_errors_are_marked_by_kind():
-    superpixels = np.array([[0, 0, 1, 1, 2, 2]])
+    superpixels = np.array([[1, 1, 2, 2, 3, 3]])
     is_membrane = np.array([[0, 0, 0, 1, 0, 0]], bool)
-    splits, merges = split_and_merge_errors(superpixels, np.array([[7, 7, 8, 8, 8, 8]]), is_membrane)
+    splits, merges = split_and_merge_errors(
+        superpixels, np.array([[7, 7, 8, 8, 8, 8]]), is_membrane, superpixels > 0
+    )
     assert (np.flatnonzero(splits).tolist(), np.flatnonzero(merges).tolist()) == ([2], [4])
 
 
@@ -51,6 +53,11 @@ def test_the_report_works_in_a_browser(finished_run, tmp_path):
         for layer in ("Membranes", "Superpixels", "Labels"):
             held_out.get_by_role("checkbox", name=layer).check()
             views.append(stack.screenshot())
+
+        doubt = held_out.locator(".doubts.split tr[tabindex]").first
+        doubt.click()
+        expect(held_out.locator("output")).to_contain_text(f"Section {doubt.inner_text().split(',')[0]}:")
+        expect(held_out.locator(".point:visible")).to_have_count(2)
 
         assert len(set(views)) == len(views)
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

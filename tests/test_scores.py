@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from scipy.ndimage import convolve
+from scipy.ndimage import convolve, label
+from skimage.metrics import adapted_rand_error, variation_of_information
 
 from conftest import steercut, write_stack
 from steercut import InputError, score
+from steercut.boxes import sections_of
 
 
 def with_membrane(*columns):
@@ -75,10 +77,10 @@ def test_one_threshold_serves_all_sections():
 @pytest.mark.parametrize(
     ("labels", "proposal", "message"),
     [
-        (with_membrane(3), np.ones((4, 6)), r"\(4, 7\) and the proposal \(4, 6\)"),
-        (np.zeros((4, 7)), np.ones((4, 7)), "all membrane"),
+        (with_membrane(3), np.ones((4, 6)), r"\(1, 4, 7\).*\(1, 4, 6\)"),
+        (np.zeros((4, 7)), np.ones((4, 7)), "mark no cell"),
         (with_membrane(3), np.full((4, 7), np.nan), "NaN"),
-        (np.ones(3), np.ones(3), "a section or a stack"),
+        (np.ones(3), np.ones(3), "an image or a stack"),
     ],
 )
 def test_bad_arrays_are_refused(labels, proposal, message):
@@ -98,3 +100,24 @@ def test_the_command_scores_and_refuses_plain_mistakes(tmp_path):
     assert json.loads(run(np.float32(with_membrane(3) / 1000), 0))["v_rand"] == 1
     assert "Invert" in run(255 - with_membrane(3), 2)
     assert "Divide" in run(with_membrane(2) // np.arange(1, 8, dtype=np.uint8), 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_id_volumes_get_the_3d_errors_of_scikit_image(seed, monkeypatch):
+    monkeypatch.setattr("steercut.scoring.sections_of", lambda shape: sections_of(shape, 1))
+    labels, proposal = np.random.default_rng(seed).integers(6, size=(2, 5, 4, 4)).repeat(8, 2).repeat(8, 3)
+    found = score(labels, proposal.astype(np.uint64) + 2**40).in_3d
+    assert (found.vi_split, found.vi_merge) == pytest.approx(
+        variation_of_information(labels[labels > 0], proposal[labels > 0])
+    )
+    assert found.adapted_rand_error == pytest.approx(adapted_rand_error(labels, proposal)[0])
+    merged = score(labels, np.ones(labels.shape, np.uint32)).in_3d
+    assert merged.rand_split_error == merged.vi_split == 0 < merged.rand_merge_error
+
+
+def test_ids_and_unlabelled_sections_score_like_their_boundaries(phantom):
+    labels = phantom[1] * np.uint8([1, 0, 1, 1, 0, 1])[:, None, None]
+    ids = np.stack([label(section)[0] for section in phantom[1]])
+    result = score(labels, ids)
+    assert (result.v_rand, result.rand.sections[1], result.in_3d) == (pytest.approx(1), None, None)
+    assert score(ids, phantom[1]).v_rand == 1

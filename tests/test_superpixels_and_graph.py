@@ -6,10 +6,11 @@ from scipy import ndimage
 
 from conftest import VOXEL_SIZE
 from steercut import graph, score
+from steercut.boundaries import draw_boundaries
+from steercut.boxes import Grid, corner_of, shape_of
 from steercut.config import WatershedConfig
-from steercut.export import draw_boundaries
 from steercut.features import describe_edges
-from steercut.superpixels import oversegment
+from steercut.superpixels import oversegment, seeds_of
 
 
 @pytest.mark.parametrize("flood", ["membranes", "distance"])
@@ -17,7 +18,7 @@ def test_superpixels_of_true_membranes_merge_no_cells(phantom, flood):
     labels = phantom[1]
     membranes = ndimage.gaussian_filter(np.float32(labels == 0), (0, 0.5, 0.5))
     ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig(flood=flood))
-    np.testing.assert_array_equal(np.unique(ids), np.arange(ids.max() + 1))
+    np.testing.assert_array_equal(ids[*seeds_of(np.unique(ids), ids.shape).T], np.unique(ids))
     assert all(ids[z].max() < ids[z + 1].min() for z in range(len(ids) - 1))
     assert score(labels, draw_boundaries(ids)).rand.merge > 0.99
 
@@ -26,15 +27,17 @@ def test_3d_superpixels_span_sections():
     membranes = np.zeros((12, 20, 21), np.float32)
     membranes[:, :, 10] = 1
     ids = oversegment(membranes, (10, 10, 10), WatershedConfig(), per_section=False)
-    assert [np.unique(half).tolist() for half in (ids[..., :9], ids[..., 12:])] == [[0], [1]]
+    assert [len(np.unique(part)) for part in (ids[..., :9], ids[..., 12:], ids)] == [1, 1, 2]
 
 
 @pytest.mark.parametrize("shape", [(30, 40), (1, 1), (2, 3)])
 def test_a_section_that_is_all_or_no_membrane_is_one_superpixel(shape):
     membranes = np.stack([np.zeros(shape), np.ones(shape), np.eye(*shape)]).astype(np.float32)
     ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig())
-    assert (ids[0] == 0).all() and (ids[1] == 1).all()
-    assert np.isfinite(describe_edges(ids, membranes, np.zeros(ids.shape), VOXEL_SIZE).features).all()
+    assert (ids[0] == 1).all() and (ids[1] == 1 + ids[0].size).all()
+    assert np.isfinite(
+        describe_edges(graph.region_graph(ids, (membranes, np.zeros(ids.shape))), VOXEL_SIZE).features
+    ).all()
 
 
 @pytest.mark.parametrize("slab_voxels", [1, 2**20])
@@ -54,7 +57,7 @@ def test_the_graph_matches_brute_force(monkeypatch, slab_voxels, regions):
                 mean = (channels[:, *here] + channels[:, *there]) / 2
                 samples[tuple(sorted((ids[here], ids[there])))].append((axis, *mean))
 
-    found = graph.region_graph(ids, channels)
+    found = graph.region_graph(ids.astype(np.uint64) * 2**33 + 1, channels)
     assert list(map(tuple, found.edges)) == sorted(samples)
     for edge, contacts, histogram, boundary in zip(
         found.edges, found.contacts, found.histograms, found.boundary, strict=True
@@ -63,18 +66,40 @@ def test_the_graph_matches_brute_force(monkeypatch, slab_voxels, regions):
         assert contacts.tolist() == np.bincount(axes.astype(int), minlength=3).tolist()
         assert histogram.tolist() == np.histogram(values[0], graph.BINS, (0, 1))[0].tolist()
         np.testing.assert_allclose(boundary, [(v.mean(), (v**2).mean(), v.min(), v.max()) for v in values])
-    nodes = np.arange(found.n_nodes)
+    nodes = np.arange(len(found.nodes))
     np.testing.assert_array_equal(found.sizes, np.bincount(ids.ravel()))
     np.testing.assert_allclose(found.centres, ndimage.center_of_mass(np.ones(ids.shape), ids, nodes))
     np.testing.assert_allclose(found.interior[:, 1, 1], ndimage.mean(channels[1] ** 2, ids, nodes))
+
+
+def test_the_graphs_of_blocks_add_up_to_the_whole():
+    random = np.random.default_rng(0)
+    ids, channels = (
+        random.integers(40, size=(5, 12, 9), dtype=np.uint64),
+        random.random((2, 5, 12, 9), np.float32),
+    )
+    grid, parts = Grid(ids.shape, (2, 5, 4)), []
+    for box in map(grid.box, range(len(grid))):
+        outer = tuple(slice(part.start, part.stop + 1) for part in box)
+        parts.append(
+            graph.region_graph(
+                ids[outer], channels[:, *outer], corner=corner_of(box), core_shape=shape_of(box)
+            )
+        )
+    merged, whole = graph.merge_graphs(parts), graph.region_graph(ids, channels)
+    assert 0 not in whole.nodes
+    for name, array in vars(whole).items():
+        np.testing.assert_allclose(getattr(merged, name), array)
 
 
 def test_features_ignore_exposure_bit_depth_and_threads(phantom):
     raw, labels = phantom
     membranes = ndimage.gaussian_filter(np.float32(labels == 0), (0, 1, 1))
     ids = oversegment(membranes, VOXEL_SIZE, WatershedConfig())
-    plain = describe_edges(ids, membranes, raw, VOXEL_SIZE, threads=1)
-    brighter = describe_edges(ids, membranes, raw.astype(np.uint16) * 13 + 900, VOXEL_SIZE, threads=3)
+    plain = describe_edges(graph.region_graph(ids, (membranes, raw), threads=1), VOXEL_SIZE)
+    brighter = describe_edges(
+        graph.region_graph(ids, (membranes, raw.astype(np.uint16) * 13 + 900), threads=3), VOXEL_SIZE
+    )
     np.testing.assert_allclose(plain.features, brighter.features, atol=1e-4)
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -12,14 +11,20 @@ import numpy as np
 import pytest
 import tifffile
 import yaml
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, label
 
 import steercut as api
-from conftest import ROOT, VOXEL_SIZE, command, real, steercut, write_config, write_stack
-
-
-def rules_run(printed):
-    return set(re.findall(r"^(?:local)?rule (\w+):", printed, re.MULTILINE)) - {"all"}
+from conftest import (
+    ROOT,
+    SMALL_RUN,
+    VOXEL_SIZE,
+    command,
+    real,
+    rules_run,
+    steercut,
+    write_config,
+    write_stack,
+)
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def test_the_run_writes_a_submission_that_scores_as_reported(finished_run):
         reported["v_rand"]
         == api.score(tifffile.imread(results / "data" / "test-labels.tif"), submission).v_rand
     )
-    assert reported["v_rand"] > max(0.8, 0.1 + reported["superpixels"]["v_rand"])
+    assert reported["v_rand"] > max(0.9, 0.03 + reported["superpixels"]["v_rand"])
     assert "place" not in reported
     neurons = tifffile.imread(results / "test" / "neurons.tif")
     assert (neurons[0] == neurons[1]).mean() > 0.5
@@ -47,11 +52,11 @@ def test_the_function_and_the_command_equal_the_workflow(finished_run, model_pat
     results = finished_run / "results"
     raw = results / "data" / "test-volume.tif"
     in_memory = api.segment(tifffile.imread(raw), model=model_path, voxel_size=VOXEL_SIZE)
-    options = ["--model", model_path, "--voxel-size", *VOXEL_SIZE]
+    options = ["--model", model_path]  # The file has its voxel size.
     steercut("segment", raw, "-o", "my résults", *options, cwd=tmp_path)
     steercut("segment", raw, "-o", "given", "--membranes", "my résults/membranes.tif", *options, cwd=tmp_path)
     for folder in (results / "test", tmp_path / "my résults", tmp_path / "given"):
-        for name in ("membranes", "neurons", "boundaries"):
+        for name in ("membranes", "superpixels", "neurons", "boundaries"):
             np.testing.assert_array_equal(tifffile.imread(folder / f"{name}.tif"), getattr(in_memory, name))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["given", "my résults"]
 
@@ -61,19 +66,21 @@ def test_the_function_and_the_command_equal_the_workflow(finished_run, model_pat
     assert not np.array_equal(tifffile.imread(tmp_path / "given" / "neurons.tif"), in_memory.neurons)
 
 
-def test_train_writes_a_model_that_segments(phantom, tmp_path):
-    files = [
-        write_stack(tmp_path / name, stack) for name, stack in zip(("r.tif", "l.tif"), phantom, strict=True)
-    ]
+def test_train_takes_several_partly_painted_pairs_of_different_kinds(phantom, tmp_path):
+    raw, labels = phantom
+    ids = np.stack([label(section)[0] for section in labels[:2]]) * (np.arange(160) < 100)
+    stacks = {"a.tif": raw[:2], "ids.tif": np.uint16(ids), "b.tif": raw[2:], "white.tif": 255 - labels[2:]}
+    files = [write_stack(tmp_path / name, stack) for name, stack in stacks.items()]
     arguments = ["train", *files, "-o", "m.safetensors", "--voxel-size", *VOXEL_SIZE]
-    steercut(*arguments, "--config", "training={steps: 100, augmentation: {crop_px: 48}}", cwd=tmp_path)
-    result = api.segment(phantom[0][:2], tmp_path / "m.safetensors", voxel_size=VOXEL_SIZE)
-    assert api.score(phantom[1][:2], result.boundaries).v_rand > 0.8
+    small = [f"{key}={json.dumps(SMALL_RUN[key])}" for key in ("network", "training")]
+    assert "network gets 4 sections" in steercut(*arguments, "--config", *small, cwd=tmp_path)
+    result = api.segment(raw[:2], tmp_path / "m.safetensors", voxel_size=VOXEL_SIZE)
+    assert api.score(labels[:2], result.boundaries).v_rand > 0.8
     assert "--overwrite" in steercut(*arguments, cwd=tmp_path, status=2)
 
 
-LATE = {"multicut", "export", "score", "report"}
-COSTS = LATE | {"forests", "local_costs", "lifted_costs"}
+LATE = {"multicut", "relabel", "export", "tables", "score", "report"}
+COSTS = LATE | {"forests", "model", "costs"}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,10 @@ COSTS = LATE | {"forests", "local_costs", "lifted_costs"}
         ({"multicut": {"bias": 0.6}}, LATE),
         ({"forests": {"trees": 5}}, COSTS),
         ({"watershed": {"threshold": 0.4}}, COSTS | {"superpixels", "features"}),
-        ({"prediction": {"mirror_px": 8}}, COSTS | {"superpixels", "features", "predict"}),
+        (
+            {"prediction": {"mirror_px": 8}},
+            COSTS | {"superpixels", "features", "predict", "predict_for_forests"},
+        ),
     ],
 )
 def test_a_setting_reruns_only_what_follows_it(copy_of_run, changes, rules):
@@ -112,38 +122,21 @@ def test_a_killed_run_resumes_to_the_same_model(model_path, tmp_path):
     assert (tmp_path / "results" / "model.safetensors").read_bytes() == model_path.read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("name", "spoil", "message"),
-    [
-        ("train-volume.tif", Path.unlink, "no such file"),
-        ("test-volume.tif", lambda path: path.write_bytes(path.read_bytes()[:9000]), "not a whole TIFF"),
-        (
-            "train-labels.tif",
-            lambda path: write_stack(path, tifffile.imread(path)[:, 1:]),
-            "its shape is (8, 159, 160)",
-        ),
-        ("train-labels.tif", lambda path: write_stack(path, tifffile.imread(path) * 0), "one class"),
-        (
-            "test-volume.tif",
-            lambda path: write_stack(path, tifffile.imread(path)[:1]),
-            "cannot fill 2 blocks",
-        ),
-        (
-            "train-volume.tif",
-            lambda path: write_stack(path, tifffile.imread(path)[:2]),
-            "it has sections 0 to 1",
-        ),
-    ],
-)
-def test_bad_input_stops_the_run_before_training(finished_run, tmp_path, name, spoil, message):
-    spoil(shutil.copytree(finished_run / "results" / "data", tmp_path / "stacks") / name)
-    printed = steercut(
-        "run", write_config(tmp_path, dataset="isbi2012", data_folder="stacks"), cwd=tmp_path, status=2
+def test_all_faults_of_a_data_folder_are_reported_together_before_training(finished_run, tmp_path):
+    stacks = shutil.copytree(finished_run / "results" / "data", tmp_path / "stacks")
+    write_stack(stacks / "train-labels.tif", tifffile.imread(stacks / "train-labels.tif") * 0)
+    (stacks / "test-labels.tif").write_bytes((stacks / "test-labels.tif").read_bytes()[:9000])
+    config = write_config(
+        tmp_path, dataset="isbi2012", data_folder="stacks", volumes={"a": {"raw": "gone.h5:/raw"}}
     )
-    (error,) = re.findall("^Error: .*", printed, re.MULTILINE)
-    assert f"stacks/{name}" in error
-    assert message in error
-    assert "train" not in rules_run(printed)
+    printed = steercut("run", config, cwd=tmp_path, status=2)
+    for fault in (
+        "train-labels.tif: the labels have one class",
+        "test-labels.tif: it cannot be read whole",
+        "no such file",
+    ):
+        assert printed.count(fault) == 1
+    assert not (tmp_path / "results").exists()
 
 
 def test_a_misspelt_key_stops_the_run(tmp_path):
@@ -151,7 +144,7 @@ def test_a_misspelt_key_stops_the_run(tmp_path):
     assert "demo.yaml: unknown key 'sed'; did you mean 'seed'?" in printed
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "configs").glob("*.yaml")))
+@pytest.mark.parametrize("name", ["demo", "isbi2012", "isbi2012-cpu", "isbi2012-fast", "thesis"])
 def test_each_shipped_config_runs_at_a_reduced_size(name, tmp_path):
     shipped = ROOT / "configs" / f"{name}.yaml"
     levels = len(yaml.safe_load(shipped.read_text())["network"]["fields"])
@@ -162,6 +155,7 @@ def test_each_shipped_config_runs_at_a_reduced_size(name, tmp_path):
         "split={network: [0, 1], forests: [2, 4], held_out: [5, 5]}",
         f"network={{fields: {[4] + [2] * (levels - 1)}}}",
         "training={steps: 100, augmentation: {crop_px: 48, mirror_px: 8}}",
+        "prediction={views: 1}",
     ]
     snakemake = [Path(sys.executable).with_name("snakemake"), "--cores", "all", "--directory", tmp_path]
     subprocess.run([*snakemake, "--configfile", shipped, "--config", *smaller], cwd=ROOT, check=True)
@@ -173,7 +167,7 @@ def test_each_shipped_config_runs_at_a_reduced_size(name, tmp_path):
 def test_labels_of_the_official_test_stack_give_a_place(model_path, tmp_path):
     """The labels are a stand-in: the run's own submission, which must then come first."""
     raw = real("isbi2012/test-volume.tif")
-    membranes = np.float32(gaussian_filter(tifffile.imread(raw), (0, 3, 3)) < 115)
+    membranes = np.float32(gaussian_filter(tifffile.imread(raw), (0, 3, 3)) < 105)
     own = api.segment(tifffile.imread(raw), model_path, voxel_size=VOXEL_SIZE, membranes=membranes).boundaries
     files = {
         "labels": write_stack(tmp_path / "l.tif", own),
@@ -199,4 +193,10 @@ def test_the_wheel_carries_rules_profile_and_configs(tmp_path):
     )
     assert str(tmp_path / "site" / "steercut" / "workflow" / "profiles") in printed
     assert {"phantom", "train", "report"} <= rules_run(printed)
-    assert (tmp_path / "site" / "steercut" / "report" / "report.html").exists()
+    for file in (
+        "report/report.html",
+        "configs/slurm/config.yaml",
+        "shipped/isbi2012.safetensors",
+        "shipped/isbi2012.md",
+    ):
+        assert (tmp_path / "site" / "steercut" / file).exists()

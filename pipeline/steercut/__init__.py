@@ -7,12 +7,20 @@ from steercut.errors import InputError
 
 if TYPE_CHECKING:
     from steercut import multicut
-    from steercut.in_memory import segment
-    from steercut.scores import score
+    from steercut.bioimageio import export
+    from steercut.in_memory import segment, train
+    from steercut.inspection import inspect
+    from steercut.scoring import score
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "multicut", "score", "segment"]
-_HOME_OF = {"score": "steercut.scores", "segment": "steercut.in_memory"}
+__version__ = "0.2.0"
+__all__ = ["InputError", "export", "inspect", "multicut", "score", "segment", "train"]
+_HOME_OF = {
+    "export": "bioimageio",
+    "inspect": "inspection",
+    "score": "scoring",
+    "segment": "in_memory",
+    "train": "in_memory",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -20,5 +28,5 @@ def __getattr__(name: str) -> Any:
     if name == "multicut":
         return import_module("steercut.multicut")
     if name in _HOME_OF:
-        return getattr(import_module(_HOME_OF[name]), name)
+        return getattr(import_module(f"steercut.{_HOME_OF[name]}"), name)
     raise AttributeError(f"module 'steercut' has no attribute '{name}'")

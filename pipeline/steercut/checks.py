@@ -1,60 +1,109 @@
-"""Refuse input that would otherwise give a wrong result. `name` is what the message calls it."""
+"""Refuse content that would otherwise give a wrong result."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from steercut.errors import InputError
+from steercut.boxes import Box, shape_of
+from steercut.errors import InputError, noted_in
+from steercut.labels import Reading, choose_reading, labelled
+from steercut.sources import Source
+from steercut.training.targets import Labelled
+from steercut.volumes import Volume
 
-MOST_MEMBRANE = 0.5  # ISBI's labels have 22%; above a half, the polarity is plainly reversed.
+MOST_DARK = 0.5  # ISBI's labels have 22%; above a half, the polarity is plainly reversed.
 MOST_MEAN_PROBABILITY = 0.65  # Blurred maps reach a half; reversed sharp ones about 0.8.
+MOST_TRAINING_VOXELS = 2**28
 
 
-def checked_raw(raw: np.ndarray, name: object) -> np.ndarray:
-    if raw.ndim not in (2, 3) or raw.size == 0 or raw.dtype.kind not in "iuf":
-        raise InputError(f"{name}: {raw.dtype} of shape {raw.shape}. Give grey values as (z, y, x).")
-    if not np.isfinite(raw).all():
-        raise InputError(f"{name}: it holds NaN or infinity. Replace them with a grey value.")
-    return raw.reshape(-1, *raw.shape[-2:])
+@dataclass(frozen=True)
+class Content:
+    """What a sample of a source shows. It reads boxes in the form that the stages take."""
+
+    source: Source
+    is_image: bool  # False where a blank volume or the membranes stand in for the raw one.
+    full_scale: int  # The value of a certain membrane.
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        if source.membranes is None:
+            return cls(source, True, 1)
+        raw, membranes = source.raw.sample(), source.membranes.sample()
+        is_scaled = membranes.dtype.kind == "u" and membranes.max() > 1
+        full_scale = (255 if membranes.max() <= 255 else np.iinfo(membranes.dtype).max) if is_scaled else 1
+        return cls(source, raw.min() < raw.max() and not np.array_equal(raw, membranes), full_scale)
+
+    def raw(self, box: Box) -> np.ndarray:
+        return _finite(self.source.raw[box], self.source.raw)
+
+    def membranes(self, box: Box) -> np.ndarray:
+        assert self.source.membranes is not None
+        return self._probabilities(self.source.membranes[box])
+
+    def is_masked(self, box: Box) -> np.ndarray:
+        return np.zeros(shape_of(box), bool) if self.source.mask is None else self.source.mask[box] == 0
+
+    def _probabilities(self, values: np.ndarray) -> np.ndarray:
+        assert self.source.membranes is not None
+        probabilities = np.divide(values, self.full_scale, dtype=np.float32)
+        if not -1e-3 < probabilities.min() <= probabilities.max() < 1.001:
+            raise InputError(
+                f"{self.source.membranes.name}: values run from {values.min()} to {values.max()}. "
+                "Give probabilities from 0 to 1."
+            )
+        return probabilities.clip(0, 1, out=probabilities)
 
 
-def require_same_shape(volume: np.ndarray, name: object, raw: np.ndarray, raw_name: object) -> None:
-    if volume.shape != raw.shape:
+def _finite(values: np.ndarray, volume: Volume) -> np.ndarray:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise InputError(f"{volume.name}: it holds NaN or infinity. Replace them with a grey value.")
+    return values.view(np.uint8) if values.dtype == bool else values
+
+
+def check_samples(source: Source, faults: list[str]) -> None:
+    """Look at a few sections of each volume. The rest is checked as it is read."""
+    with noted_in(faults):
+        _finite(source.raw.sample(), source.raw)
+    if source.membranes:
+        with noted_in(faults):
+            if (
+                mean := Content.of(source)._probabilities(source.membranes.sample()).mean()
+            ) > MOST_MEAN_PROBABILITY:
+                raise InputError(
+                    f"{source.membranes.name}: the mean is {mean:.2f}, so 1 seems to mean cell. "
+                    "Invert it: 1 means membrane."
+                )
+    if source.mask:
+        with noted_in(faults):
+            source.mask.sample()
+    if source.labels:
+        with noted_in(faults):
+            reading_of(source)
+
+
+def reading_of(source: Source) -> Reading:
+    assert source.labels is not None
+    config, name = source.config, source.labels.name
+    return choose_reading(source.labels.varied_sample(), None, name, config.label_kind, config.ignore_label)
+
+
+def read_labelled(source: Source) -> Labelled:
+    assert source.labels is not None
+    if (voxels := np.prod(source.raw.shape, dtype=float)) > MOST_TRAINING_VOXELS:
         raise InputError(
-            f"{name}: its shape is {volume.shape}, but that of {raw_name} is {raw.shape}. "
-            "Give stacks of the same sections and size."
+            f"{source.raw.name}: it has {voxels:,.0f} voxels, and a training stack may have "
+            f"{MOST_TRAINING_VOXELS:,}. Choose the labelled part with --roi."
         )
-
-
-def membrane_mask(labels: np.ndarray, name: object) -> np.ndarray:
-    """Convert labels in the challenge's polarity: 0 for membrane, one other value for cells."""
-    is_membrane = labels == 0
-    if is_membrane.all() or not is_membrane.any():
-        raise InputError(
-            f"{name}: the labels have one class only ({is_membrane.mean():.0%} of pixels are 0). "
-            "Give labels with 0 on membranes and 255 in cells."
-        )
-    if not (is_membrane | (labels == labels.max())).all():
-        raise InputError(
-            f"{name}: the labels have more than two values. Give 0 on membranes and 255 in cells."
-        )
-    _require_challenge_polarity(is_membrane, name)
-    if (empty := np.flatnonzero(is_membrane.all(axis=(1, 2)))).size:
-        raise InputError(f"{name}: section {empty[0]} of those in use is all 0. Label it, or leave it out.")
-    return is_membrane
-
-
-def membrane_probabilities(membranes: np.ndarray, name: object) -> np.ndarray:
-    """Convert floats from 0 to 1, or unsigned integers over their type's range."""
-    full_scale = np.iinfo(membranes.dtype).max if membranes.dtype.kind == "u" and membranes.max() > 1 else 1
-    probabilities = membranes.astype(np.float32) / full_scale
-    if not 0 <= probabilities.min() <= probabilities.max() <= 1:
-        raise InputError(
-            f"{name}: values run from {membranes.min()} to {membranes.max()}. Give probabilities from 0 to 1."
-        )
-    if (mean := probabilities.mean()) > MOST_MEAN_PROBABILITY:
-        raise InputError(
-            f"{name}: the mean is {mean:.2f}, so 1 seems to mean cell. Invert it: 1 means membrane."
-        )
-    return probabilities
+    return labelled(
+        _finite(source.raw.read(), source.raw),
+        source.labels.read(),
+        source.voxel_size_nm,
+        source.labels.name,
+        kind=source.config.label_kind,
+        ignore=source.config.ignore_label,
+        is_included=None if source.mask is None else source.mask.read() != 0,
+    )
 
 
 def require_boundary_image(proposal: np.ndarray, is_membrane: np.ndarray, name: object) -> None:
@@ -63,10 +112,8 @@ def require_boundary_image(proposal: np.ndarray, is_membrane: np.ndarray, name: 
             f"{name}: it has grey values up to {proposal.max()}, but the challenge's thresholds run "
             "from 0 to 1. Divide by the full scale and save as 32-bit float."
         )
-    if proposal[is_membrane].mean() > proposal[~is_membrane].mean():
-        _require_challenge_polarity(proposal < 0.5, name)
-
-
-def _require_challenge_polarity(is_membrane: np.ndarray, name: object) -> None:
-    if (share := is_membrane.mean()) > MOST_MEMBRANE:
+    is_darker_in_cells = (
+        0 < is_membrane.mean() < 1 and proposal[is_membrane].mean() > proposal[~is_membrane].mean()
+    )
+    if is_darker_in_cells and (share := np.mean(proposal < 0.5)) > MOST_DARK:
         raise InputError(f"{name}: {share:.0%} of pixels are dark, which means membrane. Invert the image.")

@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import asdict
+from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Context, Option
@@ -20,11 +22,20 @@ workflow_command = app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     epilog="Further options, such as --cores 4 or --dry-run, go to Snakemake.",
 )
-Raw = Annotated[Path, Argument(help="A TIFF stack of grey sections.")]
-Labels = Annotated[Path, Argument(help="A TIFF stack with 0 on membranes.")]
-VoxelSize = Annotated[tuple[float, float, float], Option(metavar="Z Y X", help="In nanometres.")]
+VOLUME = "TIFF, PNG, a folder of sections, HDF5, Zarr, N5 or MRC; FILE:/KEY picks an array"
+Raw = Annotated[Path, Argument(help=f"The grey volume: {VOLUME}.")]
+Labels = Annotated[Path, Argument(help="Ids, or a mask of membranes.")]
+VoxelSize = Annotated[
+    tuple[float, float, float] | None, Option(metavar="Z Y X", help="In nanometres, if not as the file says.")
+]
+Axes = Annotated[str | None, Option(help="The stored axes, such as xyz or czyx, if not as the file says.")]
+Roi = Annotated[str | None, Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Use only this part, in voxels.")]
+Mask = Annotated[Path | None, Option(help="A volume that is 0 where to leave out.")]
+AsJson = Annotated[bool, Option("--json", help="Print everything, as JSON.")]
 Device = Annotated[str | None, Option(help="auto, cpu or cuda.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+LabelKind = StrEnum("LabelKind", {kind: kind for kind in ("ids", "membrane-zero", "membrane-nonzero")})  # type: ignore[misc]
+Kind = Annotated[LabelKind | None, Option("--labels", help="The kind of labels, where it is not plain.")]
 
 
 @workflow_command
@@ -43,33 +54,41 @@ def train(
     raw: Raw,
     labels: Labels,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    voxel_size: VoxelSize,
-    minutes: Annotated[float | None, Option(help="A time budget for the network.")] = None,
+    start: Annotated[Path | None, Option("--from", help="A model to fine-tune, such as isbi2012.")] = None,
+    minutes: Annotated[float | None, Option(help="How long to train the network.")] = None,
+    voxel_size: VoxelSize = None,
+    kind: Kind = None,
+    ignore: Annotated[int | None, Option(help="The label of unpainted pixels.")] = None,
+    mask: Mask = None,
+    roi: Roi = None,
+    axes: Axes = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train the network on the first four fifths of the sections, and the forests on the rest."""
-    from steercut.volumes import read_volume
+    """Train or fine-tune a network and its forests. Further RAW LABELS pairs may follow the first."""
+    from steercut.config import given
     from steercut.workflow.launch import run_settings
 
     if output.is_dir():
         raise InputError(f"{output}: this is a folder. Name a file for the model.")
     if output.exists() and not overwrite:
         raise InputError(f"{output}: it exists. Choose another name, or pass --overwrite.")
-    if (depth := len(read_volume(raw))) < 3:
-        raise InputError(f"{raw}: training needs 3 sections or more, and it has {depth}. Label more.")
-    first = depth - max(depth // 5, 2)
-    values = {
-        "train": {"raw": raw, "labels": labels},
-        "model_output": output,
-        "output": output.with_name(f"{output.name}.run"),
-        "voxel_size_nm": voxel_size,
-        "split": {"network": (0, first - 1), "forests": (first, depth - 1), "held_out": None},
-        "training": _given(minutes=minutes),
-        "hardware": _given(device=device),
-    }
+    more = list(takewhile(lambda word: not word.startswith("-"), context.args))
+    if len(more) % 2:
+        raise InputError(f"{more[-1]}: it has no labels. Give RAW LABELS in pairs.")
+    reading = given(label_kind=kind and kind.value, ignore_label=ignore, mask=mask, roi=roi, axes=axes)
+    pairs = [(raw, labels), *zip(more[::2], more[1::2], strict=True)]
+    values = given(
+        train=[{"raw": one, "labels": other, **reading} for one, other in pairs],
+        start_from=start,
+        model_output=output,
+        output=output.with_name(f"{output.name}.run"),
+        voxel_size_nm=voxel_size,
+        training=given(minutes=minutes),
+        hardware=given(device=device),
+    )
     # An existing MODEL could otherwise pass for this run's.
-    run_settings(values, [*context.args, "--forcerun", "forests"])
+    run_settings(values, [*context.args[len(more) :], "--forcerun", "model"])
 
 
 @workflow_command
@@ -77,56 +96,88 @@ def segment(
     context: Context,
     raw: Raw,
     output: Annotated[Path, Option("--output", "-o", help="The folder for the results.")],
-    model: Annotated[Path, Option(help="A file that training wrote.")],
-    voxel_size: VoxelSize,
+    model: Annotated[Path | None, Option(help="isbi2012 (the default), isbi2012-fast, or a file.")] = None,
+    voxel_size: VoxelSize = None,
     membranes: Annotated[Path | None, Option(help="P(membrane), in place of the network's.")] = None,
     bias: Annotated[float | None, Option(help="Above 0.5 favours splits, below it merges.")] = None,
+    mask: Mask = None,
+    roi: Roi = None,
+    axes: Axes = None,
+    corrections: Annotated[Path | None, Option(help="A CSV of point pairs to join or split.")] = None,
+    format: Annotated[
+        str | None, Option(help="tif, h5 or zarr. TIFF by default while it suits the size.")
+    ] = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write membranes, neurons, challenge-format boundaries and a report."""
-    from steercut.workflow.launch import refuse_results_of_another, run_settings
+    """Write membranes, superpixels, neurons, challenge-format boundaries, tables and a report."""
+    from steercut.config import DEFAULT_MODEL, given
+    from steercut.workflow.launch import run_settings
 
-    if not overwrite:
-        refuse_results_of_another(output, raw)
-    values = {
-        "output": output,
-        "model": model,
-        "volumes": {"volume": _given(raw=raw, membranes=membranes)},
-        "voxel_size_nm": voxel_size,
-        "multicut": _given(bias=bias),
-        "hardware": _given(device=device),
-    }
+    volume = given(raw=raw, membranes=membranes, mask=mask, roi=roi, axes=axes, corrections=corrections)
+    values = given(
+        output=output,
+        model=model or DEFAULT_MODEL,
+        volumes={"volume": volume},
+        voxel_size_nm=voxel_size,
+        format=format,
+        overwrite=overwrite,
+        multicut=given(bias=bias),
+        hardware=given(device=device),
+    )
     run_settings(values, context.args)
 
 
 @app.command()
 def score(
     labels: Labels,
-    proposal: Annotated[Path, Argument(help="A TIFF stack from 0 (membrane) to 1 (cell).")],
-    as_json: Annotated[bool, Option("--json", help="Print everything, per section too.")] = False,
+    proposal: Annotated[Path, Argument(help="Ids, or boundaries from 0 (membrane) to 1 (cell).")],
+    kind: Kind = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Compute the ISBI 2012 challenge's V_Rand and V_Info."""
-    from steercut import checks, scores
-    from steercut.volumes import read_volume
+    """Compute the ISBI 2012 challenge's V_Rand and V_Info and, for two id volumes, errors in 3D."""
+    from steercut import scoring
 
-    truth, boundaries = read_volume(labels), read_volume(proposal)
-    checks.require_same_shape(boundaries, proposal, truth, labels)
-    checks.require_boundary_image(boundaries, checks.membrane_mask(truth, labels), proposal)
-    result = scores.score(truth, boundaries)
+    result = scoring.score(labels, proposal, label_kind=kind and kind.value, refuse_mistakes=True)  # type: ignore[arg-type]
     if as_json:
         print(json.dumps(asdict(result)))
         return
     for name, part in (("V_Rand", result.rand), ("V_Info", result.info)):
         print(
-            f"{name} {part.value:.5f} "
-            f"(split {part.split:.5f}, merge {part.merge:.5f}, threshold {part.threshold:.1f})"
+            f"{name} {part.value:.5f} (split {part.split:.5f}, merge {part.merge:.5f}, threshold "
+            f"{part.threshold:.1f})"
+        )
+    if errors := result.in_3d:
+        print(
+            f"Variation of information {errors.variation_of_information:.4f} bits "
+            f"(split {errors.vi_split:.4f}, merge {errors.vi_merge:.4f})\n"
+            f"Adapted Rand error {errors.adapted_rand_error:.4f} "
+            f"(split {errors.rand_split_error:.4f}, merge {errors.rand_merge_error:.4f})"
         )
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    """Leave the options that were not given to the config's defaults."""
-    return {name: value for name, value in options.items() if value is not None}
+@app.command()
+def inspect(
+    volume: Annotated[Path, Argument(help=f"{VOLUME}.")], axes: Axes = None, as_json: AsJson = False
+) -> None:
+    """Show how a volume is read: its shape as (z, y, x), type, voxel size and values."""
+    from steercut import inspection
+
+    facts = asdict(inspection.inspect(volume, axes=axes))
+    lines = (f"{name:14} {'unknown' if value is None else value}" for name, value in facts.items())
+    print(json.dumps(facts) if as_json else "\n".join(lines))
+
+
+@app.command()
+def export(
+    model: Annotated[Path, Argument(help="isbi2012, isbi2012-fast, or a file.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="By default, MODEL.bioimageio.zip.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Package a model's network for BioImage.IO, to run it in ilastik or Fiji."""
+    from steercut import bioimageio
+
+    print(bioimageio.export(model, output, overwrite=overwrite))
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """Every setting and its default. docs/configuration.md describes them for users."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -32,20 +33,56 @@ def _ordered(sections: tuple[int, int]) -> tuple[int, int]:
 
 def _anchored(path: Path) -> Path:
     """The workflow runs inside its output folder, so relative paths are settled first."""
-    if {"{", "}"} & set(str(path)):
-        raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
     return path.expanduser().absolute()
 
 
+def _without_braces(path: Path) -> Path:
+    if {"{", "}"} & set(str(path)):
+        raise ValueError("Snakemake reads braces as wildcards; choose a path without them")
+    return path
+
+
+def _model_file(name: Path) -> Path:
+    shipped = SHIPPED_MODELS / f"{name}.safetensors"
+    return shipped if len(name.parts) == 1 and shipped.is_file() and not name.is_file() else name
+
+
+def _region(text: str) -> str:
+    if not re.fullmatch(r"(\d*:\d*,){2}\d*:\d*", text := text.replace(" ", "").strip("[]")):
+        raise ValueError("write start:stop for z, y and x, such as 0:10,256:768,:")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, Mapping) else value
+
+
+def is_serial(voxel_size_nm: "VoxelSize", shape: tuple[int, ...]) -> bool:
+    """Whether a volume is cut section by section, as against in 3D."""
+    return voxel_size_nm[0] > MOST_ANISOTROPY * min(voxel_size_nm[1:]) or shape[0] < FEWEST_3D_SECTIONS
+
+
+SHIPPED_MODELS = Path(__file__).with_name("shipped")
+DEFAULT_MODEL = "isbi2012"
+MOST_ANISOTROPY, FEWEST_3D_SECTIONS = 2, 8
 Sections = Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_ordered)]
 UserPath = Annotated[Path, AfterValidator(_anchored)]
+RulePath = Annotated[UserPath, AfterValidator(_without_braces)]
+ModelPath = Annotated[
+    Path, AfterValidator(_model_file), AfterValidator(_anchored), AfterValidator(_without_braces)
+]
 VoxelSize = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+LabelKind = Literal["ids", "membrane-zero", "membrane-nonzero"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 # Snakemake's --config gives nested numbers as text, which a Literal would refuse.
 KernelSize = Annotated[Literal[3, 5, 7, 9, 11], BeforeValidator(TypeAdapter(int).validate_python)]
 
-FIXED_BY_A_MODEL = frozenset({"model_output", "split", "network", "training", "watershed", "forests"})
+STRIDE_NM = 8.0
+MOST_STEPS = 10**7
+FIXED_BY_A_MODEL = frozenset(
+    {"model_output", "start_from", "split", "network", "training", "watershed", "forests"}
+)
 
 
 class Settings(BaseModel):
@@ -88,65 +125,102 @@ class SplitConfig(Settings):
         return self
 
 
-class VolumeConfig(Settings):
+class SourceConfig(Settings):
+    """A raw volume, and how to read it and the volumes that lie on its grid."""
+
     raw: UserPath
     labels: UserPath | None = None
-    membranes: UserPath | None = None
+    mask: UserPath | None = None
+    voxel_size_nm: VoxelSize | None = None
+    axes: Annotated[str, Field(pattern=r"^[a-zA-Z]{2,5}$"), AfterValidator(str.lower)] | None = None
+    roi: Annotated[str, AfterValidator(_region)] | None = None
     sections: Sections | None = None
+    label_kind: LabelKind | None = None
+    ignore_label: int | None = None
 
 
-class LabelledConfig(Settings):
-    raw: UserPath
+class LabelledConfig(SourceConfig):
     labels: UserPath
 
 
+class VolumeConfig(SourceConfig):
+    membranes: UserPath | None = None
+    corrections: UserPath | None = None
+
+
+class BlocksConfig(Settings):
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    per_job: PositiveInt = 8
+    halo_nm: PositiveFloat = 512.0
+
+
 class NetworkConfig(Settings):
-    fields: tuple[PositiveInt, ...] = Field(default=(4, 6, 8, 12, 16), min_length=1)
+    fields: tuple[PositiveInt, ...] = Field(default=(6, 8, 16, 24, 32), min_length=1)
     orientations: PositiveInt = 17
-    kernel_size: KernelSize = 5
+    reflections: bool = False
+    kernel_size: KernelSize = 3
     input_kernel_size: KernelSize = 7
+    stride: PositiveInt | Literal["auto"] = "auto"
     dropout: Share = 0.0
+
+    def at_pixel_size(self, pixel_nm: float) -> Self:
+        """Settle the stride: membranes are still plain at 8 nm, for a quarter of the work at 4."""
+        stride = max(round(STRIDE_NM / pixel_nm), 1) if self.stride == "auto" else self.stride
+        return self.model_copy(update={"stride": stride})
 
 
 class AugmentationConfig(Settings):
-    crop_px: int = Field(default=192, ge=16)
+    crop_px: int = Field(default=224, ge=16)
     mirror_px: NonNegativeInt = 0
     elastic_px: NonNegativeFloat = 4.0
     any_angle: bool = True
     scale: Share = 0.15
     intensity: Share = 0.2
+    damage: Share = 0.25
 
 
 class TrainingConfig(Settings):
-    steps: PositiveInt = 6000
+    steps: PositiveInt = 5000
     minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 2
     steps_per_epoch: PositiveInt = 500
-    learning_rate: PositiveFloat = 5e-3
+    keep: Literal["last", "best"] = "last"
+    loss: Literal["partition", "plain"] = "partition"
+    optimiser: Literal["soap", "adam"] = "soap"
+    learning_rate: PositiveFloat = 1e-2
     schedule: Literal["trapezoid", "exponential"] = "trapezoid"
     decay_per_epoch: Probability = 0.85
-    steerable_penalty: NonNegativeFloat = 1e-7
-    head_penalty: NonNegativeFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.05
+    steerable_penalty: NonNegativeFloat = 0.0
+    head_penalty: NonNegativeFloat = 0.0
     augmentation: AugmentationConfig = AugmentationConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_all_of_a_budget(cls, values: Any) -> Any:
+        is_timed = isinstance(values, Mapping) and values.get("minutes") is not None
+        return {"steps": MOST_STEPS, **values} if is_timed else values
 
 
 class PredictionConfig(Settings):
+    views: Annotated[int, Field(ge=1, le=8)] | Literal["model"] = "model"
     mirror_px: NonNegativeInt = 32
     tile_px: PositiveInt = 1024
     halo_px: NonNegativeInt | Literal["measured", "full"] = "measured"
 
 
 class WatershedConfig(Settings):
-    threshold: Probability = 0.5
+    threshold: Probability = 0.3
+    seeds: Literal["auto", "distance", "membranes"] = "auto"
     seed_sigma_nm: PositiveFloat = 8.0
     flood: Literal["membranes", "distance"] = "membranes"
-    flood_sigma_nm: PositiveFloat = 6.0
+    flood_sigma_nm: PositiveFloat = 4.0
 
 
 class ForestConfig(Settings):
     trees: PositiveInt = 200
     z_trees: PositiveInt = 50
-    z_weight: NonNegativeFloat = 0.5
+    z_weight: NonNegativeFloat = 2.0
     z_area_power: NonNegativeFloat = 0.5
     lifted_trees: PositiveInt = 32
     lifted_distance: int = Field(default=2, ge=2, le=4)
@@ -157,29 +231,40 @@ class MulticutConfig(Settings):
     lifted_weight: NonNegativeFloat = 0.1
     exact: bool = False
     time_limit_s: PositiveFloat | None = None
+    voxels_per_job: PositiveInt = 2**25
 
 
-class Config(Settings):
-    output: UserPath = Path("results")
-    dataset: Literal["phantom", "isbi2012"] | None = None
-    data_folder: UserPath | None = None
-    download_url: str = "https://downloads.imagej.net/ISBI-2012-challenge.zip"
-    download_folder: UserPath = Path("data")
-    phantom: PhantomConfig = PhantomConfig()
-    train: LabelledConfig | None = None
-    model: UserPath | None = None
-    model_output: UserPath | None = None
-    volumes: dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], VolumeConfig] = {}
-    voxel_size_nm: VoxelSize
-    split: SplitConfig = SplitConfig()
+class Recipe(Settings):
+    """What decides a trained model, besides the data."""
+
+    start_from: ModelPath | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
-    blocks: PositiveInt = 1
     hardware: HardwareConfig = HardwareConfig()
     network: NetworkConfig = NetworkConfig()
     training: TrainingConfig = TrainingConfig()
     prediction: PredictionConfig = PredictionConfig()
     watershed: WatershedConfig = WatershedConfig()
     forests: ForestConfig = ForestConfig()
+
+
+class Config(Recipe):
+    output: RulePath = Path("results")
+    format: Literal["auto", "tif", "h5", "zarr"] = "auto"
+    overwrite: bool = False
+    dataset: Literal["phantom", "isbi2012"] | None = None
+    data_folder: UserPath | None = None
+    download_url: str = "https://downloads.imagej.net/ISBI-2012-challenge.zip"
+    download_folder: UserPath = Path("data")
+    phantom: PhantomConfig = PhantomConfig()
+    train: Annotated[
+        Annotated[list[LabelledConfig], Field(min_length=1)] | None, BeforeValidator(_listed)
+    ] = None
+    model: ModelPath | None = None
+    model_output: RulePath | None = None
+    volumes: dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], VolumeConfig] = {}
+    voxel_size_nm: VoxelSize | None = None
+    split: SplitConfig | None = None
+    blocks: BlocksConfig = BlocksConfig()
     multicut: MulticutConfig = MulticutConfig()
 
     @model_validator(mode="after")
@@ -190,16 +275,30 @@ class Config(Settings):
             raise ValueError("data_folder holds the challenge's files; use it with dataset: isbi2012")
         if self.model and not self.volumes:
             raise ValueError("there is nothing to segment; list at least one entry under volumes")
+        if self.dataset and not self.voxel_size_nm:
+            raise ValueError("a dataset needs voxel_size_nm")
+        if self.split and self.train and len(self.train) > 1:
+            raise ValueError("split counts the sections of one stack; with several under train, remove it")
+        if self.start_from and self.network != NetworkConfig():
+            raise ValueError("start_from fixes the network; remove one of the two")
         fitted = FIXED_BY_A_MODEL & self.model_fields_set
         if self.model and fitted:
             raise ValueError(f"the model fixes {', '.join(sorted(fitted))}; remove these or train anew")
         return self
 
 
-def parse_config(values: Mapping[str, Any], source: str) -> Config:
+def given(**options: Any) -> dict[str, Any]:
+    """Leave the options that were not given to the config's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def parse_settings(kind: type[Kind], values: Mapping[str, Any], source: str) -> Kind:
     """Validate `values`, naming `source` and every fault in the error."""
     try:
-        return Config.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
         faults = (
             (source, ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))

@@ -9,36 +9,36 @@ from dataclasses import dataclass
 import numpy as np
 
 from steercut.config import VoxelSize
-from steercut.graph import BINS, MAXIMUM, MEAN, MINIMUM, SQUARE, RegionGraph, region_graph
+from steercut.graph import BINS, MAXIMUM, MEAN, MINIMUM, SQUARE, RegionGraph
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 MEMBRANE, RAW = range(2)
+EXTENT = 0  # Among a node's features
+MEAN_MEMBRANE, CONTACT, OVERLAP_OF_LARGER, OVERLAP_OF_UNION = 0, 13, 28, 29  # Among an edge's
 
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeTable:
-    edges: np.ndarray  # (edge, 2), sorted, with u < v
+    nodes: np.ndarray  # (node,): superpixel ids, sorted
+    edges: np.ndarray  # (edge, 2): indices into `nodes`, sorted, with u < v
     features: np.ndarray  # (edge, feature)
     z_overlap_nm2: np.ndarray  # (edge,): above 0 exactly for edges between per-section superpixels
     node_features: np.ndarray  # (node, feature)
     centres_nm: np.ndarray  # (node, 3)
     sections: np.ndarray  # (node,): all 0 for 3D superpixels
+    per_section: bool
+
+    @property
+    def is_z(self) -> np.ndarray:
+        return self.z_overlap_nm2 > 0
 
     @property
     def n_nodes(self) -> int:
         return len(self.sections)
 
 
-def describe_edges(
-    superpixels: np.ndarray,
-    membranes: np.ndarray,
-    raw: np.ndarray,
-    voxel_size_nm: VoxelSize,
-    *,
-    per_section: bool = True,
-    threads: int | None = None,
-) -> EdgeTable:
-    graph = region_graph(superpixels, (membranes, raw), threads=threads)
+def describe_edges(graph: RegionGraph, voxel_size_nm: VoxelSize, *, per_section: bool = True) -> EdgeTable:
+    """The graph's channels are the membranes and the image."""
     voxel = np.array(voxel_size_nm)
     face_areas = graph.contacts * (voxel.prod() / voxel)
     z_overlap = face_areas[:, 0] * per_section
@@ -66,12 +66,14 @@ def describe_edges(
         z_overlap / (areas.sum(axis=1) - z_overlap),
     ]
     return EdgeTable(
+        nodes=graph.nodes,
         edges=graph.edges,
         features=np.column_stack(features).astype(np.float32),
         z_overlap_nm2=z_overlap,
         node_features=node_features,
         centres_nm=centres,
         sections=graph.centres[:, 0].round().astype(np.int64) * per_section,
+        per_section=per_section,
     )
 
 
@@ -84,7 +86,7 @@ def pair_features(node_features: np.ndarray, centres_nm: np.ndarray, pairs: np.n
 
 def _surroundings(graph: RegionGraph, edges: np.ndarray) -> np.ndarray:
     """Return the raw mean and mean square over each region and its neighbours."""
-    own = graph.sizes[:, None] * np.column_stack([graph.interior[:, RAW], np.ones(graph.n_nodes)])
+    own = graph.sizes[:, None] * np.column_stack([graph.interior[:, RAW], np.ones(len(graph.nodes))])
     sums = own.copy()
     np.add.at(sums, edges, own[edges[:, ::-1]])
     return sums[:, :2] / sums[:, 2:]

@@ -2,6 +2,12 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from getpass import getuser
+from itertools import cycle
+from pathlib import Path
+from tempfile import gettempdir
 
 import torch
 
@@ -27,6 +33,26 @@ def autocast(config: HardwareConfig) -> torch.autocast:
     else:
         enabled = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled)
+
+
+@contextmanager
+def own_card(config: HardwareConfig) -> Iterator[None]:
+    """Wait for a card that no other steercut job of this user holds, and make it this thread's."""
+    if choose_device(config).type != "cuda":
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    for index in cycle(range(torch.cuda.device_count())):
+        name = f"steercut-{getuser()}-{torch.cuda.get_device_properties(index).uuid}.lock"
+        try:
+            held = FileLock(Path(gettempdir(), name)).acquire(timeout=0.1)
+        except Timeout:
+            continue
+        with held, torch.cuda.device(index):
+            yield
+            torch.cuda.empty_cache()
+        return
 
 
 def keep_freed_memory() -> None:

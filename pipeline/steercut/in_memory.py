@@ -1,23 +1,44 @@
 """The stages of the workflow, chained on arrays."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from steercut import checks
-from steercut.config import HardwareConfig, MulticutConfig, VoxelSize, parse_config
-from steercut.costs.edge_costs import judge_lifted_edges, judge_local_edges
-from steercut.export import draw_boundaries, paint_neurons
+from steercut.boundaries import draw_boundaries
+from steercut.boxes import whole
+from steercut.checks import Content, check_samples, read_labelled
+from steercut.config import (
+    DEFAULT_MODEL,
+    Config,
+    LabelKind,
+    Recipe,
+    SourceConfig,
+    VoxelSize,
+    given,
+    is_serial,
+    parse_settings,
+)
+from steercut.corrections import constraints_of, read_corrections
+from steercut.costs.edge_costs import judge_edges
+from steercut.errors import InputError, raise_all
 from steercut.features import describe_edges
-from steercut.model import load_model
-from steercut.neurons import group_superpixels
+from steercut.graph import region_graph
+from steercut.ids import looked_up
+from steercut.model import Model, load_model, save_model
+from steercut.neurons import Part, group
+from steercut.sources import checked_source, open_source
 from steercut.superpixels import oversegment
+from steercut.tissue import Tissue
+from steercut.volumes import VolumeLike
 
 
 @dataclass(frozen=True, kw_only=True)
 class Segmentation:
-    """All are (z, y, x)."""
+    """All are (z, y, x). Ids are 0 where the volume is masked or blank."""
 
     membranes: np.ndarray  # P(membrane)
     superpixels: np.ndarray
@@ -26,46 +47,116 @@ class Segmentation:
 
 
 def segment(
-    raw: np.ndarray,
-    model: str | Path,
+    raw: VolumeLike,
+    model: str | Path | Model = DEFAULT_MODEL,
     *,
-    voxel_size: VoxelSize,
-    membranes: np.ndarray | None = None,
-    bias: float = MulticutConfig().bias,
-    device: str = HardwareConfig().device,
+    voxel_size: VoxelSize | None = None,
+    membranes: VolumeLike | None = None,
+    bias: float | None = None,
+    mask: VolumeLike | None = None,
+    roi: str | None = None,
+    axes: str | None = None,
+    corrections: str | Path | None = None,
+    device: str | None = None,
 ) -> Segmentation:
-    """Segment raw (z, y, x), whose voxels measure `voxel_size` nanometres along those axes.
+    """Segment an array or a named volume, whose voxels measure `voxel_size` nanometres along z, y and x.
 
     Given `membranes`, the network is skipped. A `bias` above 0.5 favours splits over merges.
     """
     values = {
-        "model": model,
-        "volumes": {"raw": {"raw": "raw"}},
-        "voxel_size_nm": voxel_size,
-        "multicut": {"bias": bias},
-        "hardware": {"device": device},
+        "model": DEFAULT_MODEL if isinstance(model, Model) else model,
+        "volumes": {"raw": given(raw="raw", voxel_size_nm=voxel_size, roi=roi, axes=axes)},
+        "multicut": given(bias=bias),
+        "hardware": given(device=device),
     }
-    config = parse_config(values, "steercut.segment")
-    trained = load_model(Path(model).expanduser())
-    trained.check_voxel_size(config.voxel_size_nm)
-    forests = trained.forests
-    raw = checks.checked_raw(np.asarray(raw), "raw")
+    config = parse_settings(Config, values, "steercut.segment")
+    faults: list[str] = []
+    if source := open_source(config.volumes["raw"], faults, raw=raw, membranes=membranes, mask=mask):
+        check_samples(source, faults)
+    raise_all(faults)
+    assert source is not None and config.model is not None
+    trained = model if isinstance(model, Model) else load_model(config.model)
+    wanted = read_corrections(Path(corrections), source.raw.region) if corrections else None
 
+    content, box, size = Content.of(source), whole(source.raw.shape), source.voxel_size_nm
+    tissue = Tissue.in_memory(content.raw(box), is_image=content.is_image)
     if membranes is None:
-        from steercut.membranes import predict_with_model  # PyTorch takes a second to import.
+        from steercut.membranes import Predictor  # PyTorch takes a second to import.
 
-        membranes = predict_with_model(trained, raw, config.prediction, config.hardware)
+        probabilities = Predictor.of(trained, config.prediction, config.hardware).predict(tissue, size)
     else:
-        membranes = checks.membrane_probabilities(np.array(membranes, ndmin=3, copy=None), "membranes")
-        checks.require_same_shape(membranes, "membranes", raw, "raw")
+        probabilities = tissue.bridged(content.membranes, box)[0]
+    is_excluded = tissue.is_void(box) | content.is_masked(box)
+    probabilities[is_excluded] = 0
 
-    superpixels = oversegment(membranes, config.voxel_size_nm, trained.edges.watershed)
-    table = describe_edges(superpixels, membranes, raw, config.voxel_size_nm)
-    local = judge_local_edges(table, forests)
-    solution = group_superpixels(
-        table.n_nodes, local, judge_lifted_edges(table, local, forests), config.multicut
+    per_section = is_serial(size, source.raw.shape)
+    watershed = trained.header.watershed_for(per_section)
+    superpixels = oversegment(
+        probabilities, size, watershed, per_section=per_section, is_excluded=is_excluded
     )
-    neurons = paint_neurons(superpixels, solution.labels)
+    table = describe_edges(
+        region_graph(superpixels, (probabilities, tissue.image())), size, per_section=per_section
+    )
+    constraints = constraints_of(wanted, superpixels.item) if wanted else None
+    grouping = group(
+        Part.of(judge_edges(table, trained.forests), config.multicut, constraints), config.multicut
+    )
+    neurons = looked_up(superpixels, grouping.nodes, grouping.neuron_ids().astype(np.uint32))
     return Segmentation(
-        membranes=membranes, superpixels=superpixels, neurons=neurons, boundaries=draw_boundaries(neurons)
+        membranes=probabilities, superpixels=superpixels, neurons=neurons, boundaries=draw_boundaries(neurons)
     )
+
+
+def train(
+    raw: VolumeLike | Sequence[VolumeLike],
+    labels: VolumeLike | Sequence[VolumeLike],
+    output: str | Path | None = None,
+    *,
+    start_from: str | Path | None = None,
+    minutes: float | None = None,
+    voxel_size: VoxelSize | None = None,
+    label_kind: LabelKind | None = None,
+    ignore_label: int | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train on one pair of volumes, or on lists of them, and write the model to `output` if that is given.
+
+    `settings` are sections of a config, such as `training={"steps": 1000}`.
+    """
+    from steercut.membranes import Predictor
+    from steercut.training.edges import with_fitted_forests
+    from steercut.training.split import split_sections
+    from steercut.training.trainer import Trainer
+
+    if output and Path(output).exists() and not overwrite:
+        raise InputError(f"{output}: it exists. Choose another name, or pass overwrite=True.")
+    raws, labellings = (list(v) if isinstance(v, list | tuple) else [v] for v in (raw, labels))
+    if len(raws) != len(labellings):
+        raise InputError(
+            f"There are {len(raws)} raw volumes and {len(labellings)} of labels. Give them in pairs."
+        )
+    values = settings | given(
+        start_from=start_from, training=settings.get("training", {}) | given(minutes=minutes)
+    )
+    recipe = parse_settings(Recipe, values, "steercut.train")
+    reading = given(raw="raw", voxel_size_nm=voxel_size, label_kind=label_kind, ignore_label=ignore_label)
+    config = parse_settings(SourceConfig, reading, "steercut.train")
+    stacks = [
+        read_labelled(checked_source(config, to_labels=True, raw=one, labels=other))
+        for one, other in zip(raws, labellings, strict=True)
+    ]
+
+    start = load_model(recipe.start_from) if recipe.start_from else None
+    for_network, for_forests = split_sections(stacks, None, start.header if start else None)
+    trainer = Trainer(for_network, for_forests, recipe)
+    while not trainer.done:
+        trainer.step()
+    model = trainer.result(
+        ", ".join(Path(r).name if isinstance(r, str | os.PathLike) else "an array" for r in raws)
+    )
+    membranes = Predictor.of(model, recipe.prediction, recipe.hardware).predict_stacks(for_forests)
+    model = with_fitted_forests(model, for_forests, membranes, recipe, None)
+    if output:
+        save_model(Path(output), model)
+    return model

@@ -1,93 +1,147 @@
-"""Predict membranes section by section: whole where a section fits, else in tiles."""
+"""Predict membranes plane by plane, at the network's pixel size: whole where one fits, else in tiles."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sfcnn import SteerableUNet
-from steercut.config import HardwareConfig, PredictionConfig
+from steercut.boxes import Box, shape_of, whole, within
+from steercut.config import HardwareConfig, PredictionConfig, VoxelSize, is_serial
+from steercut.errors import InputError
 from steercut.hardware import autocast, choose_device
 from steercut.model import Model
+from steercut.resampling import Axis, resampled, zoom_between
+from steercut.tissue import Tissue
+from steercut.training.targets import Labelled
 
 # A fifth of the 0.01 that tiling may move a probability by, as new sections have more seams.
 HALO_TOLERANCE = 0.002
+SMALLEST_TILE_PX = 64
+# Whether to mirror, and how many quarter turns.
+VIEWS = ((False, 0), (True, 2), (False, 1), (True, 3), (False, 2), (True, 0), (False, 3), (True, 1))
 
 
-def predict_with_model(
-    model: Model,
-    raw: np.ndarray,
-    config: PredictionConfig,
-    hardware: HardwareConfig,
-    on_section: Callable[[], None] = lambda: None,
-) -> np.ndarray:
+def load_network(model: Model) -> SteerableUNet:
     with torch.random.fork_rng(devices=[]):  # The discarded initial weights draw random numbers.
         network = SteerableUNet(**model.header.network.config.model_dump())
     network.load_state_dict({name: torch.tensor(array) for name, array in model.weights.items()})
-    if config.halo_px == "measured":
-        config = config.model_copy(update={"halo_px": model.header.network.halo_px})
-    return predict_membranes(network, raw, config, hardware, on_section)
+    return network
 
 
-def standardise(section: np.ndarray) -> np.ndarray:
-    """Bring a section to mean 0 and variance 1, whatever its bit depth and exposure."""
-    centred = section - section.mean(dtype=np.float64)
-    return (centred / (centred.std() or 1)).astype(np.float32)
+@dataclass(frozen=True, kw_only=True)
+class Predictor:
+    """Lengths in pixels are the network's own, which measure `pixel_nm` along y and x."""
+
+    network: SteerableUNet
+    pixel_nm: tuple[float, float]
+    hardware: HardwareConfig
+    halo_px: int
+    views: int = 1
+    tile_px: int = PredictionConfig().tile_px
+    mirror_px: int = PredictionConfig().mirror_px
+
+    @classmethod
+    def of(cls, model: Model, config: PredictionConfig, hardware: HardwareConfig) -> Self:
+        network, trained = load_network(model).eval().fold_norms(), model.header.network
+        halos = {"measured": trained.halo_px, "full": network.receptive_radius_px}
+        return cls(
+            network=network,
+            pixel_nm=model.header.voxel_size_nm[1:],
+            hardware=hardware,
+            halo_px=config.halo_px if isinstance(config.halo_px, int) else halos[config.halo_px],
+            views=trained.views if config.views == "model" else config.views,
+            tile_px=config.tile_px,
+            mirror_px=config.mirror_px,
+        )
+
+    def predict(
+        self,
+        tissue: Tissue,
+        voxel_size_nm: VoxelSize,
+        box: Box | None = None,
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> np.ndarray:
+        """Return P(membrane) in a box. Isotropic volumes get the mean over planes across each axis."""
+        shape = tissue.raw.shape
+        box = box or whole(shape)
+        normals = (0,) if is_serial(voxel_size_nm, shape) else (0, 1, 2)
+        views = max(self.views // len(normals), 1)
+        halo, mirror = self._on_grid(self.halo_px), self._on_grid(self.mirror_px)
+        self.network.to(choose_device(self.hardware)).eval()
+
+        membranes = np.zeros(shape_of(box), np.float32)
+        for normal in normals:
+            in_plane, source = [i for i in range(3) if i != normal], list(box)
+            rows, columns = (
+                Axis(shape[i], box[i], zoom_between(voxel_size_nm[i], nm), self.network.grid_px, halo, mirror)
+                for i, nm in zip(in_plane, self.pixel_nm, strict=True)
+            )
+            source[in_plane[0]], source[in_plane[1]] = rows.source, columns.source
+            planes = np.moveaxis(tissue.image(tuple(source)), normal, 0)
+            for index, (plane, total) in enumerate(
+                zip(planes, np.moveaxis(membranes, normal, 0), strict=True)
+            ):
+                if plane.any():
+                    image = resampled(plane, rows.to_network, columns.to_network)
+                    total += resampled(self._predict_plane(image, views), rows.to_core, columns.to_core)
+                on_progress((normal + (index + 1) / len(planes)) / len(normals))
+        membranes /= len(normals)
+        return membranes.clip(0, 1, out=membranes)
+
+    def predict_stacks(self, stacks: Sequence[Labelled]) -> list[np.ndarray]:
+        return [self.predict(Tissue.in_memory(stack.raw), stack.voxel_size_nm) for stack in stacks]
+
+    def _on_grid(self, px: int) -> int:
+        return math.ceil(px / self.network.grid_px) * self.network.grid_px
+
+    def _predict_plane(self, plane: np.ndarray, views: int) -> np.ndarray:
+        image = torch.from_numpy(plane).to(choose_device(self.hardware))
+        logits, tile, halo = torch.empty_like(image), self._on_grid(self.tile_px), self._on_grid(self.halo_px)
+        try:
+            for rows, columns in product(*(_tiles(size, tile, halo) for size in image.shape)):
+                context, core = zip(rows, columns, strict=True)
+                with torch.inference_mode(), autocast(self.hardware):
+                    logits[core] = self._mean_logits(image[context], views)[within(core, context)]
+        except torch.OutOfMemoryError:
+            if tile <= self._on_grid(SMALLEST_TILE_PX):
+                raise InputError(
+                    f"The GPU has too little memory even for tiles of {tile} px with a halo of {halo}. "
+                    "Free the card, lower prediction.halo_px, or use --device cpu."
+                ) from None
+        else:
+            return logits.sigmoid().cpu().numpy()
+        # Outside the handler, whose traceback holds on to the failed attempt's tensors.
+        return replace(self, tile_px=min(tile, max(image.shape)) // 2)._predict_plane(plane, views)
+
+    def _mean_logits(self, image: Tensor, views: int) -> Tensor:
+        """Average over mirror images and quarter turns, which the network's group need not hold."""
+        total = torch.zeros_like(image)
+        for is_mirrored, turns in VIEWS[:views]:
+            view = (image.T if is_mirrored else image).rot90(turns).contiguous()
+            logits = self.network(view[None, None])[0, 0].rot90(-turns)
+            total += logits.T if is_mirrored else logits
+        return total / views
+
+    def measure_halo(self, raw: np.ndarray, voxel_size_nm: VoxelSize) -> int:
+        """Return the shortest halo with which cutting sections in four hardly changes the prediction."""
+        tissue, grid, full = Tissue.in_memory(raw), self.network.grid_px, self.network.receptive_radius_px
+        exact = replace(self, hardware=self.hardware.model_copy(update={"precision": "float32"}), mirror_px=0)
+        uncut = replace(exact, halo_px=full).predict(tissue, voxel_size_nm)
+        half = int(min(raw.shape[1:]) * voxel_size_nm[2] / self.pixel_nm[1]) // 2
+        for halo in range(step := max(grid, 32), min(half - step, full), step):
+            cut = replace(exact, tile_px=half - halo, halo_px=halo).predict(tissue, voxel_size_nm)
+            if np.abs(cut - uncut).max() < HALO_TOLERANCE:
+                return halo
+        return full
 
 
-def predict_membranes(
-    network: SteerableUNet,
-    raw: np.ndarray,
-    config: PredictionConfig,
-    hardware: HardwareConfig,
-    on_section: Callable[[], None] = lambda: None,
-) -> np.ndarray:
-    """Return P(membrane) for raw (z, y, x). Unless the halo is a number, it is the full one."""
-    halo = config.halo_px if isinstance(config.halo_px, int) else network.receptive_radius_px
-    grid, device = network.grid_px, choose_device(hardware)
-    tile, halo, mirror = (_round_up(px, grid) for px in (config.tile_px, halo, config.mirror_px))
-    height, width = raw.shape[1:]
-    network.to(device).eval()
-
-    membranes = np.empty(raw.shape, np.float32)
-    for z, section in enumerate(raw):
-        padding = [(mirror, mirror + -size % grid) for size in section.shape]
-        image = torch.from_numpy(np.pad(standardise(section), padding, mode="reflect")).to(device)
-        logits = torch.empty_like(image)
-        for rows, columns in product(*(_tiles(size, tile, halo) for size in image.shape)):
-            context, core, core_in_context = zip(rows, columns, strict=True)
-            with torch.inference_mode(), autocast(hardware):
-                logits[core] = network(image[context][None, None])[0, 0][core_in_context]
-        membranes[z] = logits[mirror : mirror + height, mirror : mirror + width].sigmoid().cpu().numpy()
-        on_section()
-    return membranes
-
-
-def _round_up(px: int, grid: int) -> int:
-    return math.ceil(px / grid) * grid
-
-
-def _tiles(size: int, tile: int, halo: int) -> list[tuple[slice, slice, slice]]:
-    """Cut one axis into (context, core, core within context). End tiles need only one halo."""
+def _tiles(size: int, tile: int, halo: int) -> list[tuple[slice, slice]]:
+    """Cut one axis into contexts and their cores. End tiles need only one halo."""
     edges = [0, *range(tile + halo, size - halo, tile), size]
-    tiles = []
-    for start, stop in pairwise(edges):
-        first = max(start - halo, 0)
-        tiles.append((slice(first, stop + halo), slice(start, stop), slice(start - first, stop - first)))
-    return tiles
-
-
-def measure_halo(network: SteerableUNet, raw: np.ndarray, hardware: HardwareConfig) -> int:
-    """Return the shortest halo with which cutting `raw` in four hardly changes the prediction."""
-    hardware = hardware.model_copy(update={"precision": "float32"})
-    raw = raw[:, :1024, :1024]
-    whole = predict_membranes(network, raw, PredictionConfig(mirror_px=0, halo_px="full"), hardware)
-    half, step = min(raw.shape[1:]) // 2, max(2 * network.grid_px, 32)
-    for halo in range(step, min(half - step, network.receptive_radius_px), step):
-        config = PredictionConfig(mirror_px=0, tile_px=half - halo, halo_px=halo)
-        tiled = (predict_membranes(network, section[None], config, hardware) for section in raw)
-        if all(np.abs(a - b).max() < HALO_TOLERANCE for a, b in zip(tiled, whole, strict=True)):
-            return halo
-    return network.receptive_radius_px
+    return [(slice(max(start - halo, 0), stop + halo), slice(start, stop)) for start, stop in pairwise(edges)]

@@ -1,25 +1,33 @@
 """A model is one safetensors file: arrays, and a JSON header that describes them."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from steercut import __version__
-from steercut.config import ForestConfig, NetworkConfig, Settings, TrainingConfig, VoxelSize, WatershedConfig
+from steercut.config import (
+    SHIPPED_MODELS,
+    ForestConfig,
+    NetworkConfig,
+    Settings,
+    TrainingConfig,
+    VoxelSize,
+    WatershedConfig,
+)
 from steercut.errors import InputError
 from steercut.files import whole_or_not_at_all
 
 if TYPE_CHECKING:
     from steercut.costs.edge_costs import Forests
 
-FORMAT_VERSION = 1
-PIXEL_SIZE_TOLERANCE = 1.2
+FORMAT_VERSION = 2
 
 
 class Epoch(Settings):
@@ -35,9 +43,11 @@ class Network(Settings):
     config: NetworkConfig
     normalisation: Literal["standardise each section"] = "standardise each section"
     halo_px: int
+    views: int = 1
     training: TrainingConfig
     seed: int
     epochs: list[Epoch]
+    validated_on: Literal["held-out sections", "training sections"] = "held-out sections"
 
 
 class Edges(Settings):
@@ -45,6 +55,7 @@ class Edges(Settings):
 
     watershed: WatershedConfig
     config: ForestConfig
+    per_section: bool = True
     largest_z_overlap_nm2: float
     local_per_lifted_edge: float
 
@@ -55,7 +66,12 @@ class Header(Settings):
     trained_on: str
     voxel_size_nm: VoxelSize
     network: Network
-    edges: Edges | None = None  # Absent between training the network and fitting the forests.
+    edges: Edges | None = None  # Without forests, costs come from boundary statistics.
+
+    def watershed_for(self, per_section: bool) -> WatershedConfig:
+        """Forests need the superpixels that they were fitted to."""
+        fits = self.edges is not None and self.edges.per_section == per_section
+        return self.edges.watershed if self.edges and fits else WatershedConfig()
 
 
 @dataclass(frozen=True)
@@ -71,18 +87,14 @@ class Model:
         return self.part("network/")
 
     @property
-    def edges(self) -> Edges:
-        if self.header.edges is None:
-            raise InputError("This file holds a network but no forests. Use the run's model.safetensors.")
-        return self.header.edges
-
-    @property
-    def forests(self) -> "Forests":
+    def forests(self) -> "Forests | None":
         from steercut.costs.edge_costs import Forests  # Reading a header should not load numba.
         from steercut.costs.forest import Forest
 
-        constants = {name: value for name, value in self.edges if name != "watershed"}
-        trees = {kind: Forest(**self.part(f"{kind}/")) for kind in ("local", "z", "lifted")}
+        if self.header.edges is None:
+            return None
+        constants = {name: value for name, value in self.header.edges if name != "watershed"}
+        trees = {kind: Forest(**part) for kind in ("local", "z", "lifted") if (part := self.part(f"{kind}/"))}
         if not all(forest.is_sound() for forest in trees.values()):
             raise InputError("The model's forests are damaged. Copy the file again, or train anew.")
         return Forests(trees=trees, **constants)
@@ -94,23 +106,6 @@ class Model:
         }
         return Model(self.header.model_copy(update={"edges": edges}), self.arrays | tables)
 
-    def check_voxel_size(self, voxel_size_nm: VoxelSize) -> None:
-        ratios = np.divide(voxel_size_nm, self.header.voxel_size_nm)[1:]
-        if max(*ratios, *1 / ratios) > PIXEL_SIZE_TOLERANCE:
-            raise InputError(
-                f"The voxel size is {voxel_size_nm} nm (z, y, x), but the model was trained at "
-                f"{self.header.voxel_size_nm}. Resample the sections to within 20% of that, or train on them."
-            )
-
-
-def network_model(
-    network: Network, arrays: dict[str, np.ndarray], voxel_size_nm: VoxelSize, trained_on: str
-) -> Model:
-    made_by = f"steercut {__version__}"
-    return Model(
-        Header(made_by=made_by, trained_on=trained_on, voxel_size_nm=voxel_size_nm, network=network), arrays
-    )
-
 
 def save_model(path: Path, model: Model) -> None:
     arrays = {name: array.copy(order="C") for name, array in model.arrays.items()}
@@ -119,14 +114,36 @@ def save_model(path: Path, model: Model) -> None:
 
 
 def load_model(path: Path) -> Model:
+    with _opened(path) as (header, file):
+        names = file.keys()
+        return Model(header, {name: file.get_tensor(name) for name in names})
+
+
+def load_header(path: Path) -> Header:
+    with _opened(path) as (header, _):
+        return header
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Header, Any]]:
     try:
         with safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["steercut"])
             if (version := header["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path}: the model has format {version}. Upgrade steercut to open it.")
-            names = file.keys()
-            return Model(Header.model_validate(header), {name: file.get_tensor(name) for name in names})
+            yield Header.model_validate(_from_format_1(header) if version == 1 else header), file
     except (OSError, SafetensorError, KeyError, json.JSONDecodeError, ValidationError) as error:
+        shipped = " or ".join(sorted(file.stem for file in SHIPPED_MODELS.glob("*.safetensors")))
         raise InputError(
-            f"{path}: not a steercut model ({error}). Give a file that training wrote."
+            f"{path}: not a steercut model ({error}). Give a file that training wrote, or {shipped}."
         ) from None
+
+
+def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Spell out what format 1 had no choice in."""
+    network = header["network"]
+    network["config"] = {"stride": 1} | network["config"]
+    fixed = {"keep": "best", "loss": "plain", "optimiser": "adam", "weight_decay": 0}
+    network["training"] = fixed | network["training"]
+    network["training"]["augmentation"].setdefault("damage", 0)
+    return header | {"format_version": FORMAT_VERSION}

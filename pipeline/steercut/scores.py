@@ -7,8 +7,9 @@ from itertools import accumulate
 import numpy as np
 from scipy import ndimage
 
+from steercut.agreement import Agreement
 from steercut.errors import InputError
-from steercut.parallel import compiled, thread_map
+from steercut.parallel import compiled
 
 # Fiji adds 0.1 again and again, so its last threshold lies just below 1.
 THRESHOLDS = tuple(accumulate([0.0] + [0.1] * 10))
@@ -23,7 +24,7 @@ class Measure:
     split: float
     merge: float
     threshold: float
-    sections: list[float]
+    sections: list[float | None]  # None where a section has no labels.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,44 +33,29 @@ class Scores:
     v_info: float
     rand: Measure
     info: Measure
+    in_3d: Agreement | None = None
 
 
-def score(labels: np.ndarray, proposal: np.ndarray, *, threads: int | None = None) -> Scores:
-    """Score boundary images (z, y, x) or (y, x), both with 0 = membrane.
+def summarise(tables: Sequence[np.ndarray | None]) -> Scores:
+    """Take each score's mean over the sections' sweeps, at the threshold that suits it best."""
+    if all(table is None for table in tables):
+        raise InputError("The labels mark no cell. Give ids above 0, or 0 on membranes and 255 in cells.")
+    means = np.mean([table for table in tables if table is not None], axis=0)
 
-    The proposal is cut at 0, 0.1, ..., 1 and never flipped or rescaled. Each score is the mean
-    over sections at the threshold that suits it best.
-    """
-    labels, proposal = np.asarray(labels), np.asarray(proposal)
-    if labels.ndim not in (2, 3) or labels.size == 0:
-        raise InputError(f"The labels have shape {labels.shape}. Give a section or a stack.")
-    stack_shape = (-1, *labels.shape[-2:])
-    if proposal.shape[-2:] != labels.shape[-2:] or proposal.size != labels.size:
-        raise InputError(
-            f"The labels have shape {labels.shape} and the proposal {proposal.shape}. "
-            "Give images of the same sections."
-        )
-    cells, proposal = labels.reshape(stack_shape) > 0, proposal.reshape(stack_shape)
-    if np.isnan(proposal).any():
-        raise InputError("The proposal holds NaN. Give values from 0 (membrane) to 1 (cell).")
-    if (empty := np.flatnonzero(~cells.any(axis=(1, 2)))).size:
-        raise InputError(f"Section {empty[0]} of the labels is all membrane (0). Leave it out.")
+    def best(measure: int) -> Measure:
+        level = int(means[:, measure, 0].argmax())
+        value, split, merge = means[level, measure].tolist()
+        sections = [None if table is None else float(table[level, measure, 0]) for table in tables]
+        return Measure(value=value, split=split, merge=merge, threshold=THRESHOLDS[level], sections=sections)
 
-    table = np.array(thread_map(lambda z: _sweep(cells[z], proposal[z]), range(len(cells)), threads))
-    rand, info = _best(table[:, :, 0]), _best(table[:, :, 1])
+    rand, info = best(0), best(1)
     return Scores(v_rand=rand.value, v_info=info.value, rand=rand, info=info)
 
 
-def _best(table: np.ndarray) -> Measure:
-    """Pick from (section, threshold, score and split and merge)."""
-    means = table.mean(axis=0)
-    best = int(means[:, 0].argmax())
-    value, split, merge = means[best].tolist()
-    sections = table[:, best, 0].tolist()
-    return Measure(value=value, split=split, merge=merge, threshold=THRESHOLDS[best], sections=sections)
-
-
-def _sweep(cells: np.ndarray, proposal: np.ndarray) -> list[Sequence[Sequence[float]]]:
+def sweep(cells: np.ndarray, proposal: np.ndarray) -> np.ndarray | None:
+    """Score a section (0 = membrane) as (threshold, Rand or information, score and split and merge)."""
+    if not cells.any():
+        return None
     truth = ndimage.label(cells)[0][cells]
     proposal = proposal.astype(np.float64)  # float32 would round the last threshold up to 1.
     masks = [proposal > threshold for threshold in THRESHOLDS]
@@ -77,7 +63,7 @@ def _sweep(cells: np.ndarray, proposal: np.ndarray) -> list[Sequence[Sequence[fl
     sizes = [np.count_nonzero(mask) for mask in masks]
     distinct = dict(zip(sizes, masks, strict=True))
     compared = {size: _compare(truth, thin(mask)[cells]) for size, mask in distinct.items()}
-    return [compared[size] for size in sizes]
+    return np.array([compared[size] for size in sizes])
 
 
 def _compare(truth: np.ndarray, regions: np.ndarray) -> Sequence[Sequence[float]]:

@@ -1,15 +1,19 @@
-"""The forests of a model: for edges within sections, between sections, and lifted."""
+"""The forests of a model: for edges within sections or 3D, between sections, and lifted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from steercut.config import ForestConfig
-from steercut.costs import truth
+from steercut.costs import statistics, truth
+from steercut.costs.evidence import Evidence, log_odds_of
 from steercut.costs.forest import Forest, fit_forest
 from steercut.costs.lifted import lifted_features
 from steercut.errors import InputError
-from steercut.features import EdgeTable
+from steercut.features import EXTENT, EdgeTable
+
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Features, whether cut, and whether that is clear.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,46 +21,25 @@ class Forests:
     """The two numbers are fixed at training time, so a crop's edges cost what the volume's do."""
 
     config: ForestConfig
-    trees: dict[str, Forest]  # "local" and "lifted"; "z" for per-section superpixels
+    trees: dict[str, Forest]  # "local" and "lifted"; "z" if there were edges between sections
+    per_section: bool
     largest_z_overlap_nm2: float
     local_per_lifted_edge: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """Pairs of superpixels, the log odds that they belong together, and how much that counts."""
-
-    pairs: np.ndarray
-    log_odds: np.ndarray
-    weights: np.ndarray
-
-    def costs(self, bias: float = 0.5) -> np.ndarray:
-        return self.weights * (self.log_odds + np.log((1 - bias) / bias))
-
-
 def fit_forests(
-    table: EdgeTable,
-    superpixels: np.ndarray,
-    regions: np.ndarray,
-    config: ForestConfig,
-    *,
-    seed: int,
-    threads: int | None = None,
+    examples: Sequence[truth.Example], config: ForestConfig, *, seed: int, threads: int | None = None
 ) -> Forests:
-    """Fit to true `regions`, which are per section exactly if the superpixels are."""
-    shares = truth.region_shares(superpixels, regions)
     trees = {}
 
-    def fit(
-        kind: str, features: np.ndarray, labels: tuple[np.ndarray, np.ndarray], **options: int
-    ) -> np.ndarray:
+    def fit(kind: str, rows: list[Rows], **options: int) -> list[np.ndarray]:
         """Return probabilities as honest as those of a new volume: no row votes on itself."""
-        is_cut, is_clear = labels
+        features, is_cut, is_clear = map(np.concatenate, zip(*rows, strict=True))
         if is_cut[is_clear].all() or not is_cut[is_clear].any():
             cut = np.count_nonzero(is_cut[is_clear])
             raise InputError(
                 f"The {kind} forest has {cut} edges to cut and {is_clear.sum() - cut} to join, and "
-                "needs both. Give split.forests more or larger sections, or train for longer."
+                "needs both. Give the forests more or larger sections, or train for longer."
             )
         trees[kind], unseen = fit_forest(
             features[is_clear], is_cut[is_clear], seed=seed, threads=threads, **options
@@ -64,55 +47,72 @@ def fit_forests(
         probabilities = np.empty(len(features))
         probabilities[is_clear] = unseen
         probabilities[~is_clear] = trees[kind].predict(features[~is_clear], threads)
-        return probabilities
+        return np.split(probabilities, np.cumsum([len(row[0]) for row in rows[:-1]], dtype=int))
 
-    is_z, cut = table.z_overlap_nm2 > 0, np.empty(len(table.edges))
-    labels = truth.label_pairs(shares, table.edges[~is_z])
-    cut[~is_z] = fit("local", table.features[~is_z], labels, trees=config.trees)
-    if is_z.any():
-        labels = truth.label_z_edges(shares, regions, table.edges[is_z])
-        cut[is_z] = fit("z", table.features[is_z], labels, trees=config.z_trees, min_samples_leaf=3)
+    tables = [example.table for example in examples]
+    cuts = [np.ones(len(table.edges)) for table in tables]
+    for kind, count in (("local", config.trees), ("z", config.z_trees)):
+        chosen = [table.is_z == (kind == "z") for table in tables]
+        rows = [
+            (e.table.features[c], *e.label(e.table.edges[c])) for e, c in zip(examples, chosen, strict=True)
+        ]
+        if kind == "local" or any(is_clear.any() for *_, is_clear in rows):
+            for cut, c, found in zip(
+                cuts, chosen, fit(kind, rows, trees=count, min_samples_leaf=3), strict=True
+            ):
+                cut[c] = found
 
-    largest = float(table.z_overlap_nm2.max())
-    local = _local_evidence(table, cut, config, largest)
-    pairs, features = lifted_features(table, local.costs(), config.lifted_distance, threads)
-    in_plane = _sections_apart(table, pairs) == 0
-    labels = truth.label_pairs(shares, pairs[in_plane])
-    fit("lifted", features[in_plane], labels, trees=config.lifted_trees, max_depth=10, min_samples_leaf=10)
-    ratio = len(table.edges) / len(pairs)
-    return Forests(config=config, trees=trees, largest_z_overlap_nm2=largest, local_per_lifted_edge=ratio)
-
-
-def judge_local_edges(table: EdgeTable, forests: Forests, threads: int | None = None) -> Evidence:
-    is_z, cut = table.z_overlap_nm2 > 0, np.empty(len(table.edges))
-    cut[~is_z] = forests.trees["local"].predict(table.features[~is_z], threads)
-    if is_z.any():
-        cut[is_z] = forests.trees["z"].predict(table.features[is_z], threads)
-    return _local_evidence(table, cut, forests.config, forests.largest_z_overlap_nm2)
-
-
-def judge_lifted_edges(
-    table: EdgeTable, local: Evidence, forests: Forests, threads: int | None = None
-) -> Evidence:
-    pairs, features = lifted_features(table, local.costs(), forests.config.lifted_distance, threads)
-    log_odds = _log_odds(forests.trees["lifted"].predict(features, threads))
-    weights = forests.local_per_lifted_edge / (1 + _sections_apart(table, pairs))
-    return Evidence(pairs=pairs, log_odds=log_odds, weights=weights)
-
-
-def _local_evidence(
-    table: EdgeTable, cut: np.ndarray, config: ForestConfig, largest_z_overlap_nm2: float
-) -> Evidence:
-    is_z, weights = table.z_overlap_nm2 > 0, np.ones(len(cut))
-    weights[is_z] = (
-        config.z_weight * (table.z_overlap_nm2[is_z] / largest_z_overlap_nm2) ** config.z_area_power
+    largest = max(float(table.z_overlap_nm2.max(initial=1)) for table in tables)
+    rows, n_lifted = [], 0
+    for example, table, cut in zip(examples, tables, cuts, strict=True):
+        costs = log_odds_of(cut) * _weights(table, config, largest)
+        pairs, features = lifted_features(table, costs, config.lifted_distance, threads)
+        known = (_sections_apart(table, pairs) == 0) | example.is_linked
+        rows.append((features[known], *example.label(pairs[known])))
+        n_lifted += len(pairs)
+    fit("lifted", rows, trees=config.lifted_trees, max_depth=10, min_samples_leaf=10)
+    return Forests(
+        config=config,
+        trees=trees,
+        per_section=tables[0].per_section,
+        largest_z_overlap_nm2=largest,
+        local_per_lifted_edge=sum(map(len, cuts)) / n_lifted,
     )
-    return Evidence(pairs=table.edges, log_odds=_log_odds(cut), weights=weights)
 
 
-def _log_odds(cut: np.ndarray) -> np.ndarray:
-    cut = 0.998 * cut + 0.001  # Beier et al.'s margin keeps unanimous votes finite.
-    return np.log((1 - cut) / cut)
+def judge_edges(
+    table: EdgeTable, forests: Forests | None, is_own: np.ndarray | None = None, threads: int | None = None
+) -> Evidence:
+    """Judge the edges of the nodes that `is_own` marks; the others are their context.
+
+    Without forests for this kind of superpixels, the boundary's statistics decide.
+    """
+    is_own = np.ones(table.n_nodes, bool) if is_own is None else is_own
+    pairs, (log_odds, weights) = table.edges, statistics.judge(table)
+    if forests is not None and forests.per_section == table.per_section:
+        for kind in forests.trees.keys() - {"lifted"}:
+            rows = table.is_z == (kind == "z")
+            log_odds[rows] = log_odds_of(forests.trees[kind].predict(table.features[rows], threads))
+            weights[rows] = _weights(table, forests.config, forests.largest_z_overlap_nm2)[rows]
+        far, features = lifted_features(table, log_odds * weights, forests.config.lifted_distance, threads)
+        far, features = far[wanted := is_own[far].any(axis=1)], features[wanted]
+        pairs = np.concatenate([pairs, far])
+        log_odds = np.r_[log_odds, log_odds_of(forests.trees["lifted"].predict(features, threads))]
+        weights = np.r_[weights, forests.local_per_lifted_edge / (1 + _sections_apart(table, far))]
+    rows = np.flatnonzero(is_own[pairs].any(axis=1))
+    return Evidence(
+        nodes=table.nodes[is_own],
+        pairs=table.nodes[pairs[rows]],
+        log_odds=log_odds[rows].astype(np.float32),
+        weights=weights[rows].astype(np.float32),
+        is_lifted=rows >= len(table.edges),
+        smaller_nm=table.node_features[pairs[rows], EXTENT].min(axis=1),
+    )
+
+
+def _weights(table: EdgeTable, config: ForestConfig, largest_z_overlap_nm2: float) -> np.ndarray:
+    by_overlap = config.z_weight * (table.z_overlap_nm2 / largest_z_overlap_nm2) ** config.z_area_power
+    return np.where(table.is_z, by_overlap, 1)
 
 
 def _sections_apart(table: EdgeTable, pairs: np.ndarray) -> np.ndarray:

@@ -1,33 +1,78 @@
 """What the labels say about pairs of superpixels."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from scipy import ndimage
 from scipy.sparse import csr_array, diags_array
 
+from steercut.features import EdgeTable
+from steercut.ids import looked_up, numbered, run_starts
+from steercut.training.targets import Labelled
+
+LABELLED_SHARE = 0.5
 CLEARLY_JOINED, CLEARLY_CUT = 0.4, 0.6
 # Shares of the smaller of two regions in neighbouring sections that lie under the larger.
 CLEARLY_APART, CLEARLY_CONTINUED = 0.35, 0.5
 
 
-def regions_of(is_membrane: np.ndarray) -> np.ndarray:
-    """Number each section's cells, unique across sections, and grow them over the membranes."""
-    in_plane = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
-    regions = ndimage.label(~is_membrane, in_plane)[0]
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """A volume's edges, with the true regions under its superpixels."""
+
+    table: EdgeTable
+    shares: csr_array
+    regions: np.ndarray
+    is_linked: bool  # Whether a region keeps its id from section to section.
+
+    @classmethod
+    def of(cls, table: EdgeTable, superpixels: np.ndarray, truth: Labelled) -> Self:
+        regions = regions_of(truth)
+        shares = region_shares(superpixels, table.nodes, regions)
+        return cls(table=table, shares=shares, regions=regions, is_linked=truth.neurons is not None)
+
+    def label(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return whether pairs are cut, and whether that is clear. All or none must span sections."""
+        if self.is_linked or not np.diff(self.table.sections[pairs]).any():
+            return label_pairs(self.shares, pairs)
+        return label_z_edges(self.shares, self.regions, pairs)
+
+
+def regions_of(truth: Labelled) -> np.ndarray:
+    """Number the true cells from 1 and grow them over the membranes; unpainted voxels are 0.
+
+    Unless the labels link them, cells have an id in each section.
+    """
+    if truth.neurons is None:
+        in_plane = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
+        regions = ndimage.label(~truth.is_membrane & truth.painted, in_plane)[0]
+    else:
+        ids, regions = numbered(truth.neurons)
+        regions += bool(ids[0])
     for section in regions:
-        nearest = ndimage.distance_transform_edt(section == 0, return_distances=False, return_indices=True)
-        section[:] = section[tuple(nearest)]
-    return regions
+        if section.any() and not section.all():
+            nearest = ndimage.distance_transform_edt(
+                section == 0, return_distances=False, return_indices=True
+            )
+            section[:] = section[tuple(nearest)]
+    return regions * truth.painted
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> csr_array:
     """Count the voxels of each pair of ids."""
-    return csr_array((np.ones(first.size), (first.ravel(), second.ravel())))
+    first, second = first.ravel(), second.ravel()
+    starts = run_starts(first, second)
+    return csr_array((np.diff(starts, append=len(first)).astype(float), (first[starts], second[starts])))
 
 
-def region_shares(superpixels: np.ndarray, regions: np.ndarray) -> csr_array:
-    """Return each superpixel's share in each true region."""
-    counts = overlaps(superpixels, regions)
-    return diags_array(1 / counts.sum(axis=1)) @ counts
+def region_shares(superpixels: np.ndarray, nodes: np.ndarray, regions: np.ndarray) -> csr_array:
+    """Return each node's share in each true region. Those that are mostly unlabelled (0) have none."""
+    rows = looked_up(superpixels, nodes, np.arange(1, len(nodes) + 1))
+    counts = overlaps(rows, regions)[1:]
+    sizes, labelled = counts.sum(axis=1), counts[:, 1:].sum(axis=1)
+    scale = np.divide(1, labelled, out=np.zeros(len(sizes)), where=labelled > LABELLED_SHARE * sizes)
+    return diags_array(scale) @ counts @ diags_array(np.sign(np.arange(counts.shape[1], dtype=float)))
 
 
 def label_pairs(shares: csr_array, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +81,8 @@ def label_pairs(shares: csr_array, pairs: np.ndarray) -> tuple[np.ndarray, np.nd
     Both follow from the chance that a voxel of one and a voxel of the other lie in different regions.
     """
     differ = 1 - (shares[pairs[:, 0]] * shares[pairs[:, 1]]).sum(axis=1)
-    return differ > CLEARLY_CUT, (differ < CLEARLY_JOINED) | (differ > CLEARLY_CUT)
+    is_clear = (differ < CLEARLY_JOINED) | (differ > CLEARLY_CUT)
+    return differ > CLEARLY_CUT, is_clear & _are_labelled(shares, pairs)
 
 
 def label_z_edges(shares: csr_array, regions: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,5 +91,10 @@ def label_z_edges(shares: csr_array, regions: np.ndarray, edges: np.ndarray) -> 
     common = overlaps(regions[:-1], regions[1:])
     common.resize(len(sizes), len(sizes))
     upper, lower = shares.argmax(axis=1)[edges].T
-    covered = common[upper, lower] / np.minimum(sizes[upper], sizes[lower])
-    return covered < CLEARLY_APART, (covered < CLEARLY_APART) | (covered > CLEARLY_CONTINUED)
+    covered = common[upper, lower] / np.minimum(sizes[upper], sizes[lower]).clip(min=1)
+    is_clear = (covered < CLEARLY_APART) | (covered > CLEARLY_CONTINUED)
+    return covered < CLEARLY_APART, is_clear & _are_labelled(shares, edges)
+
+
+def _are_labelled(shares: csr_array, pairs: np.ndarray) -> np.ndarray:
+    return (shares.sum(axis=1) > 0)[pairs].all(axis=1)

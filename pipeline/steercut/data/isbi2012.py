@@ -10,6 +10,7 @@ import numpy as np
 
 from steercut.errors import InputError
 
+SHAPE = (30, 512, 512)
 FILES = ("train-volume.tif", "train-labels.tif", "test-volume.tif", "test-labels.tif")
 # The archive has no published checksum. Those of the pixels hold for any lossless encoding.
 PIXEL_SHA256 = {

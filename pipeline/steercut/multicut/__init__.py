@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steercut.errors import InputError
-from steercut.multicut.heuristic import search
+from steercut.multicut.heuristic import improve, search
 from steercut.multicut.problem import Problem
 
-__all__ = ["Solution", "solve"]
+__all__ = ["Problem", "Solution", "improve", "solve"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,7 +61,9 @@ def coarsened(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return coarse
 
 
-def improve(problem: Problem, start: np.ndarray | None, deadline: float, sweeps: int = SWEEPS) -> np.ndarray:
+def improve(
+    problem: Problem, start: np.ndarray | None, deadline: float = math.inf, sweeps: int = SWEEPS
+) -> np.ndarray:
     """Run Kernighan-Lin from `start`, or from greedy contraction."""
     if problem.n_local == 0:
         return np.arange(problem.n_nodes)

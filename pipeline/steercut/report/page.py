@@ -7,27 +7,48 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steercut.boxes import Shape
 from steercut.data.isbi2012 import PUBLISHED, Entry
 from steercut.model import Model
-from steercut.multicut import Solution
+from steercut.neurons import Grouping
 from steercut.parallel import thread_map
 from steercut.report import pictures
 
-# These bound the page at some 25 MB a volume.
-MOST_SECTIONS = 32
+# These bound the page at some 25 MB, up to eight volumes.
+MOST_SECTIONS, FEWEST_SECTIONS, MOST_PIXELS = 32, 4, 2**25
 LARGEST_VIEW_PX = 1024
+View = tuple[list[int], slice, slice]
 
 
 @dataclass(frozen=True, kw_only=True)
 class VolumeResult:
+    """The arrays hold only the view. `corner` is where the volume starts in its file."""
+
     name: str
-    first_section: int
+    shape: Shape
+    corner: Shape
+    view: View
     raw: np.ndarray
     membranes: np.ndarray
     superpixels: np.ndarray
-    solution: Solution
-    is_membrane: np.ndarray | None
+    neurons: np.ndarray
+    solution: Grouping
+    bridged: list[int]
+    doubts: list[dict[str, str]]
+    truth: list[tuple[np.ndarray, np.ndarray]] | None  # Each section's membranes and painted pixels
     scores: dict[str, Any] | None
+
+
+def view_of(shape: Shape, n_volumes: int) -> View:
+    """Choose the middle of evenly spaced sections."""
+    height, width = (min(size, LARGEST_VIEW_PX) for size in shape[1:])
+    count = min(shape[0], MOST_SECTIONS, max(MOST_PIXELS // (n_volumes * height * width), FEWEST_SECTIONS))
+    top, left = (shape[1] - height) // 2, (shape[2] - width) // 2
+    return (
+        np.linspace(0, shape[0] - 1, count).round().astype(int).tolist(),
+        slice(top, top + height),
+        slice(left, left + width),
+    )
 
 
 def render_report(model: Model, volumes: Iterable[VolumeResult], threads: int | None = None) -> str:
@@ -40,9 +61,11 @@ def render_report(model: Model, volumes: Iterable[VolumeResult], threads: int | 
         volumes=[_describe(volume, threads) for volume in volumes],
         curves={
             "Training loss": pictures.curve(network.epochs, "loss"),
-            "Validation V_Rand, network alone": pictures.curve(network.epochs, "v_rand"),
+            f"V_Rand on {network.validated_on}, network alone": pictures.curve(network.epochs, "v_rand"),
         },
-        kept=max(reversed(network.epochs), key=lambda epoch: epoch.v_rand),
+        kept=max(
+            reversed(network.epochs), key=lambda epoch: network.training.keep == "best" and epoch.v_rand
+        ),
         filters=pictures.learned_filters(model.arrays["input_filters"]),
         split_rgb=pictures.SPLIT_RGB,
         merge_rgb=pictures.MERGE_RGB,
@@ -50,34 +73,32 @@ def render_report(model: Model, volumes: Iterable[VolumeResult], threads: int | 
 
 
 def _describe(volume: VolumeResult, threads: int | None) -> dict[str, Any]:
-    depth, scores = len(volume.raw), volume.scores
-    shown = np.linspace(0, depth - 1, min(depth, MOST_SECTIONS)).round().astype(int).tolist()
+    scores, (shown, rows, columns) = volume.scores, volume.view
 
-    def section(z: int) -> dict[str, Any]:
-        view = z, slice(LARGEST_VIEW_PX), slice(LARGEST_VIEW_PX)
-        is_membrane = None if volume.is_membrane is None else volume.is_membrane[view]
-        images = volume.raw[view], volume.membranes[view], volume.superpixels[view]
-        caption = f"Section {volume.first_section + z}"
-        if scores:
-            caption += (
-                f": V_Rand {scores['rand']['sections'][z]:.4f}, V_Info {scores['info']['sections'][z]:.4f}"
-            )
-        return {
-            "caption": caption,
-            "layers": pictures.section_layers(*images, volume.solution.labels, is_membrane),
-        }
+    def section(index: int) -> dict[str, Any]:
+        z, images = shown[index], (volume.raw, volume.membranes, volume.superpixels, volume.neurons)
+        caption = f"Section {volume.corner[0] + z}"
+        if scores and (v_rand := scores["rand"]["sections"][z]) is not None:
+            caption += f": V_Rand {v_rand:.4f}, V_Info {scores['info']['sections'][z]:.4f}"
+        raw, membranes, superpixels, neurons = (image[index] for image in images)
+        truth = volume.truth[index] if volume.truth else None
+        layers = pictures.section_layers(raw, membranes, superpixels, neurons, truth)
+        return {"z": volume.corner[0] + z, "caption": caption, "layers": layers}
 
     leaderboard = list(PUBLISHED) if scores and "place" in scores else []
     if scores and leaderboard:
         leaderboard.insert(scores["place"] - 1, Entry("This run", scores["v_rand"], scores["v_info"]))
     return {
         "name": volume.name,
-        "shape": volume.raw.shape,
-        "view_shape": (len(shown), *np.minimum(volume.raw.shape[1:], LARGEST_VIEW_PX).tolist()),
-        "superpixels": len(volume.solution.labels),
-        "neurons": int(volume.solution.labels.max()) + 1,
+        "shape": volume.shape,
+        "view_shape": volume.raw.shape,
+        "view_corner": (volume.corner[1] + rows.start, volume.corner[2] + columns.start),
+        "superpixels": len(volume.solution.nodes),
+        "neurons": len(np.unique(volume.solution.groups)),
+        "bridged": [volume.corner[0] + z for z in volume.bridged],
+        "doubts": volume.doubts,
         "solution": volume.solution,
         "scores": scores,
         "leaderboard": leaderboard,
-        "sections": thread_map(section, shown, threads),
+        "sections": thread_map(section, range(len(shown)), threads),
     }

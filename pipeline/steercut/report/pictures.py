@@ -8,9 +8,11 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import binary_dilation
 
+from steercut.boundaries import draw_boundaries
 from steercut.costs.truth import overlaps, regions_of
-from steercut.export import draw_boundaries
+from steercut.ids import numbered
 from steercut.model import Epoch
+from steercut.training.targets import Labelled
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 MEMBRANE_RGB, SUPERPIXEL_RGB, LABEL_RGB = (230, 159, 0), (240, 228, 66), (0, 158, 115)
@@ -28,36 +30,37 @@ def section_layers(
     raw: np.ndarray,
     membranes: np.ndarray,
     superpixels: np.ndarray,
-    node_labels: np.ndarray,
-    is_membrane: np.ndarray | None,
+    neurons: np.ndarray,
+    truth: tuple[np.ndarray, np.ndarray] | None,
 ) -> dict[str, str]:
     """Draw one section's raw image and each stage's transparent overlay."""
-    low, high = np.percentile(raw, (0.2, 99.8))
+    low, high = np.percentile(raw[::3, ::3], (0.2, 99.8))
     grey = (np.clip((raw - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
-    neurons = node_labels[superpixels]
     layers = {
         "raw": _data_uri(Image.fromarray(grey), "jpeg", quality=80),
         "membranes": _overlay((membranes * 15).round(), [(*MEMBRANE_RGB, 15 * i) for i in range(16)]),
         "superpixels": _marks({SUPERPIXEL_RGB: _outline(superpixels)}),
         "neurons": _overlay(
-            np.where(_outline(neurons), NEURON_COLOURS, neurons % NEURON_COLOURS), NEURON_RGBA
+            np.where(_outline(neurons), NEURON_COLOURS, neurons.astype(np.uint32) % NEURON_COLOURS),
+            NEURON_RGBA,
         ),
     }
-    if is_membrane is not None:
-        splits, merges = split_and_merge_errors(superpixels, neurons, is_membrane)
+    if truth is not None:
+        is_membrane, is_painted = truth
+        splits, merges = split_and_merge_errors(superpixels, neurons, is_membrane, is_painted)
         layers["labels"] = _marks({LABEL_RGB: is_membrane})
         layers["errors"] = _marks({SPLIT_RGB: binary_dilation(splits), MERGE_RGB: binary_dilation(merges)})
     return layers
 
 
 def split_and_merge_errors(
-    superpixels: np.ndarray, neurons: np.ndarray, is_membrane: np.ndarray
+    superpixels: np.ndarray, neurons: np.ndarray, is_membrane: np.ndarray, is_painted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mark the lines drawn, and those missed, against the best grouping of these superpixels."""
-    ids = superpixels - superpixels.min()
-    best = overlaps(ids, regions_of(is_membrane[None])).argmax(axis=1)[ids]
-    drawn, wanted = _outline(neurons), _outline(best)
-    return drawn & ~wanted, wanted & ~drawn
+    ids = numbered(superpixels)[1]
+    regions = regions_of(Labelled(ids[None], is_membrane[None], (1, 1, 1), is_painted[None]))
+    drawn, wanted = _outline(neurons), _outline(overlaps(ids, regions).argmax(axis=1)[ids] + 1)
+    return drawn & ~wanted & is_painted, wanted & ~drawn & is_painted
 
 
 def learned_filters(filters: np.ndarray) -> str:

@@ -1,48 +1,96 @@
 """Random training crops, made on the device that holds the sections."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample, interpolate
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample, interpolate, max_pool2d, pad
 
 from steercut.config import AugmentationConfig
 
 ELASTIC_SPACING_PX = 48
+CELL_PX = 16
 
 
-def draw_batch(sections: Tensor, batch_size: int, config: AugmentationConfig) -> tuple[Tensor, Tensor]:
-    """Draw from (z, image and membrane mask, y, x), with torch's global random state.
+class Crops:
+    """Draws from sections (image and membrane and weight, y, x) of any sizes, where they have weight.
 
-    Returns images of `crop_px` plus `mirror_px` on every side, and targets of `crop_px`. Sections
-    that are smaller than `crop_px` give crops of their own size.
+    `zooms` holds, for each section, how many of a crop's pixels one of its own spans along y and x.
     """
-    crop = min(config.crop_px, *sections.shape[2:])
-    size = crop + 2 * config.mirror_px
-    limits = (len(sections), sections.shape[2] - crop + 1, sections.shape[3] - crop + 1)
-    corners = zip(*(torch.randint(limit, (batch_size,)).tolist() for limit in limits), strict=True)
-    crops = torch.stack([sections[z, :, y : y + crop, x : x + crop] for z, y, x in corners])
 
-    turns = torch.rand(batch_size) if config.any_angle else torch.randint(4, (batch_size,)) / 4
-    cos, sin = torch.cos(2 * math.pi * turns), torch.sin(2 * math.pi * turns)
-    flip, zero = 2 * torch.randint(2, (batch_size,)) - 1, torch.zeros(batch_size)
-    matrix = torch.stack([flip * cos, -sin, zero, flip * sin, cos, zero], dim=1).view(-1, 2, 3)
-    matrix *= (1 + _jitter(config.scale, batch_size, 1, 1)) * (size - 1) / (crop - 1)
-    grid = affine_grid(matrix.to(crops), [batch_size, 2, size, size], align_corners=True)
+    def __init__(
+        self, sections: Sequence[Tensor], config: AugmentationConfig, zooms: Sequence[Sequence[float]] = ()
+    ) -> None:
+        self.sections, self.config = sections, config
+        self.zooms = torch.tensor(zooms or [(1.0, 1.0)] * len(sections)).flip(1).to(sections[0])
+        painted = (max_pool2d(s[2:], CELL_PX, ceil_mode=True)[0].nonzero().cpu() for s in sections)
+        self.cells = torch.cat([pad(cells, (1, 0), value=i) for i, cells in enumerate(painted)])
 
-    knots = size // ELASTIC_SPACING_PX + 2
-    shifts = torch.randn(batch_size, 2, knots, knots) * config.elastic_px * 2 / (crop - 1)
-    grid += interpolate(shifts.to(crops), size, mode="bicubic", align_corners=True).permute(0, 2, 3, 1)
-    warped = grid_sample(crops, grid, "bicubic", padding_mode="reflection", align_corners=True)
+    def draw(self, batch_size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return images, with `mirror_px` more on every side, targets and weights.
 
-    gain, offset = _jitter(config.intensity, 2, batch_size, 1, 1, 1).to(crops)
-    images = warped[:, :1] * (1 + gain) + 2 * offset
-    return images, without_mirror(warped[:, 1:], config).clamp(0, 1)
+        This uses torch's global random state.
+        """
+        config, like = self.config, self.sections[0]
+        offsets = _warp(batch_size, config, like)
+        crops = []
+        for offset, (index, *cell) in zip(
+            offsets, self.cells[torch.randint(len(self.cells), (batch_size,))].tolist(), strict=True
+        ):
+            section = self.sections[index]
+            centre = (torch.tensor(cell[::-1]) * CELL_PX + torch.randint(CELL_PX, (2,))).to(like)
+            grid = 2 * (offset / self.zooms[index] + centre) / like.new_tensor(section.shape[:0:-1]) - 1
+            crops.append(grid_sample(section[None], grid[None], "bicubic", "reflection", align_corners=False))
+        images, targets, weights = torch.cat(crops).split(1, dim=1)
+
+        if config.damage:
+            images = _damaged(images, config.damage)
+        gain, shift = _jitter(config.intensity, 2, batch_size, 1, 1, 1).to(like)
+        images = pad(images * (1 + gain) + 2 * shift, (config.mirror_px,) * 4, mode="reflect")
+        return images, targets.clamp(0, 1), weights.clamp(min=0)
 
 
 def without_mirror(images: Tensor, config: AugmentationConfig) -> Tensor:
     centre = slice(config.mirror_px, images.shape[-1] - config.mirror_px)
     return images[..., centre, centre]
+
+
+def _warp(batch_size: int, config: AugmentationConfig, like: Tensor) -> Tensor:
+    """Return where each pixel of each crop comes from: x and y from the crop's centre."""
+    size = config.crop_px
+    turns = torch.rand(batch_size) if config.any_angle else torch.randint(4, (batch_size,)) / 4
+    cos, sin = torch.cos(2 * math.pi * turns), torch.sin(2 * math.pi * turns)
+    flip, zero = 2 * torch.randint(2, (batch_size,)) - 1, torch.zeros(batch_size)
+    matrix = torch.stack([flip * cos, -sin, zero, flip * sin, cos, zero], dim=1).view(-1, 2, 3)
+    matrix *= (1 + _jitter(config.scale, batch_size, 1, 1)) * size / 2
+    grid = affine_grid(matrix.to(like), [batch_size, 1, size, size], align_corners=False)
+    shifts = _smooth_noise((batch_size, 2, size, size), ELASTIC_SPACING_PX, like)
+    return grid + config.elastic_px * shifts.permute(0, 2, 3, 1)
+
+
+def _damaged(images: Tensor, chance: float) -> Tensor:
+    """Imitate what hides membranes in real sections: smears, stains, poor focus and noise."""
+
+    def sometimes() -> Tensor:
+        shape = (len(images), 1, 1, 1)
+        return (torch.rand(shape) * (torch.rand(shape) < chance)).to(images)
+
+    def patches(spacing_px: int) -> Tensor:
+        return (3 * (_smooth_noise(images.shape, spacing_px, images) - 1)).clamp(0, 1)
+
+    smear = interpolate(avg_pool2d(images, 8, ceil_mode=True), images.shape[2:], mode="bilinear")
+    soft = avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+    images = torch.lerp(images, soft, sometimes())
+    images = torch.lerp(images, smear, patches(24) * sometimes().sqrt())
+    images = images - 3 * patches(32) * sometimes()
+    images = images + 0.5 * _smooth_noise(images.shape, 64, images) * sometimes()
+    return images + 0.4 * torch.randn_like(images) * sometimes()
+
+
+def _smooth_noise(shape: Sequence[int], spacing_px: int, like: Tensor) -> Tensor:
+    knots = torch.randn(*shape[:2], *(size // spacing_px + 2 for size in shape[2:]))
+    return interpolate(knots.to(like), tuple(shape[2:]), mode="bicubic", align_corners=True)
 
 
 def _jitter(amount: float, *shape: int) -> Tensor:

@@ -5,7 +5,7 @@ import math
 from steercut.config import TrainingConfig
 
 WARM_UP_STEPS = 50
-DECAY_SHARE = 0.4
+DECAY_SHARE = 0.6
 
 
 def learning_rate(step: int, total_steps: int, config: TrainingConfig) -> float:

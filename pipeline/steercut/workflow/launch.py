@@ -1,6 +1,9 @@
 """Start Snakemake on the rules that this package carries."""
 
+import hashlib
+import logging
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,28 +33,28 @@ def find_config(name: str) -> Path:
 def run_snakemake(config: Path, options: Sequence[str]) -> None:
     from snakemake.cli import main
 
+    # As a workflow profile, the Slurm profile replaces the default one, which is for one machine.
+    options = list(options)
+    for i, pair in enumerate(pairwise(options)):
+        if pair == ("--profile", "slurm") and not Path("slurm").is_dir():
+            options[i : i + 2] = "--workflow-profile", str(CONFIGS / "slurm")
     main(["--configfile", str(config.absolute()), "--snakefile", str(SNAKEFILE), *options])
 
 
 def run_settings(values: dict[str, Any], options: Sequence[str]) -> None:
-    """Write `values` as a config into their output folder, and run it quietly."""
-    from steercut.workflow.runtime import checked_config
+    """Check `values`, write them as a config into their output folder, and run that quietly."""
+    from steercut.workflow import preflight
 
-    config = checked_config(values, "the command line")
-    path = config.output / "work" / "config.yaml"
-    write_text(path, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
-    run_snakemake(path, [*options, "--directory", str(config.output), "--quiet", "all"])
-
-
-def refuse_results_of_another(folder: Path, raw: Path) -> None:
-    """Results may be replaced only by those of the same raw file."""
-    if not any(
-        (folder / name).exists() for name in ("neurons.tif", "membranes.tif", "boundaries.tif", "report.html")
-    ):
-        return
-    record = folder / "resolved-config.yaml"
-    volumes = yaml.safe_load(record.read_bytes())["volumes"] if record.exists() else {}
-    if [Path(volume["raw"]).resolve() for volume in volumes.values()] != [raw.resolve()]:
-        raise InputError(
-            f"{folder}: it holds results of another input. Choose another folder, or pass --overwrite."
-        )
+    plan = preflight.planned(values, "the command line")
+    preflight.check_content(plan, keeps_changed=True)
+    preflight.make_folder(plan)
+    text = yaml.safe_dump(plan.config.model_dump(mode="json", exclude_unset=True))
+    # Cluster jobs read it again, so a second command must not replace it.
+    path = plan.work / "configs" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.yaml"
+    if not path.exists():
+        write_text(path, text)
+    # Snakemake's quiet mode hides its errors too.
+    errors = logging.StreamHandler()
+    errors.setLevel(logging.ERROR)
+    logging.getLogger("snakemake").addHandler(errors)
+    run_snakemake(path, [*options, "--directory", str(plan.config.output), "--quiet", "all"])

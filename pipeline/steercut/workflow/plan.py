@@ -3,112 +3,165 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
-from steercut.config import FIXED_BY_A_MODEL, Config, VolumeConfig
-from steercut.data.isbi2012 import FILES
-from steercut.errors import InputError
+from steercut.config import FIXED_BY_A_MODEL, Config, LabelledConfig, SourceConfig, SplitConfig, VolumeConfig
+from steercut.data.isbi2012 import FILES, SHAPE
+from steercut.errors import InputError, noted_in
 from steercut.files import write_text
-from steercut.model import load_model
-from steercut.volumes import require_file
+from steercut.model import Header, load_header
+from steercut.sources import Source, open_source
+from steercut.volumes import locate, signature
+from steercut.volumes.writing import Frame
+from steercut.workflow import estimates
+from steercut.workflow.layout import Layout
 
-NETWORK, FORESTS, HELD_OUT, TEST = "train-network", "train-forests", "held-out", "test"
-RESERVED = {NETWORK, FORESTS, HELD_OUT, "data", "logs", "work"}
+HELD_OUT, TEST = "held-out", "test"
+RESERVED = {HELD_OUT, "data", "logs", "work"}
+RESULT_VOLUMES, TABLES = ("membranes", "superpixels", "neurons"), ("edges", "assignments", "proofreading")
+Given = TypeVar("Given", bound=SourceConfig)
 
 
 class Plan:
+    """It reads headers only, and gathers their faults in `faults`."""
+
     def __init__(self, config: Config) -> None:
-        self.config = config
-        # Relative, so that Snakemake's records still fit when the folder has moved.
-        self.output = output = Path(os.path.relpath(config.output.resolve()))
-        self.work, self.logs = output / "work", output / "logs"
-        folder = config.data_folder or output / "data"
+        self.config, self.faults = config, list[str]()
+        folder = config.data_folder or config.output / "data"
         self.dataset_files = [folder / name for name in FILES]
-        self.made_files = self.dataset_files if config.dataset and not config.data_folder else []
-        self.volumes = self._built_in_volumes()
-        if taken := sorted((RESERVED | set(self.volumes)) & set(config.volumes)):
+        self.is_made = bool(config.dataset and not config.data_folder)
+        self.split = config.split or (SplitConfig() if config.dataset else None)
+        self.training = [self._sized(pair) for pair in self._training_pairs()]
+        built_in = self._built_in_volumes()
+        if taken := sorted((RESERVED | set(built_in)) & set(config.volumes)):
             raise InputError(f"volumes: the name '{taken[0]}' is in use by steercut. Choose another.")
-        self.volumes |= config.volumes
-        self.segmented = [name for name in self.volumes if name not in (NETWORK, FORESTS)]
-        self.scored = [name for name in self.segmented if self.volumes[name].labels]
-        self.blocks = range(config.blocks)
+        self.volumes = {name: self._sized(volume) for name, volume in (built_in | config.volumes).items()}
+        # The results of a lone volume need no folder of their own.
+        self.is_lone = bool(config.model) and len(self.volumes) == 1
 
-        self.model = config.model or config.model_output or output / "model.safetensors"
-        self.network = config.model or self.work / "network.safetensors"
-        self.watershed = config.watershed
-        if config.model:
-            model = load_model(config.model)
-            model.check_voxel_size(config.voxel_size_nm)
-            self.watershed = model.edges.watershed
+        self.header: Header | None = None
+        if given_model := config.model or config.start_from:
+            with noted_in(self.faults):
+                self.header = load_header(given_model)
+        pairs = [] if self.is_made else self.training
+        self.training_sources = [s for p in pairs if (s := open_source(p, self.faults, to_labels=True))]
+        self.sources: dict[str, Source] = {}
+        self.layouts: dict[str, Layout] = {}
+        for name, volume in self.volumes.items():
+            if self.is_made and name in built_in:
+                self.layouts[name] = Layout(self._frame_to_be_made(volume), config.blocks)
+            elif source := open_source(volume, self.faults):
+                self.sources[name], self.layouts[name] = source, Layout(source.frame, config.blocks)
+        for name, layout in self.layouts.items():
+            with noted_in(self.faults):
+                estimates.require_feasible(layout, self.format_of(name), str(self.volumes[name].raw))
 
-        # The results of a lone volume need no folder of their own, and so no wildcard.
-        is_lone = config.model and len(self.segmented) == 1
-        self.result_volume = self.segmented[0] if is_lone else "{volume}"
-        self.results = output if is_lone else output / "{volume}"
-        self._check_files()
+    def _sized(self, source: Given) -> Given:
+        return source.model_copy(update={"voxel_size_nm": source.voxel_size_nm or self.config.voxel_size_nm})
+
+    def _training_pairs(self) -> list[LabelledConfig]:
+        raw, labels, *_ = self.dataset_files
+        return [LabelledConfig(raw=raw, labels=labels)] if self.config.dataset else self.config.train or []
 
     def _built_in_volumes(self) -> dict[str, VolumeConfig]:
-        config, volumes = self.config, {}
-        volume = VolumeConfig.model_construct  # Validation would make the paths absolute.
-        raw, labels, test_raw, test_labels = self.dataset_files
-        if config.train:
-            raw, labels = config.train.raw, config.train.labels
-        if not config.model:
-            for name, (_, sections) in zip((NETWORK, FORESTS, HELD_OUT), config.split, strict=True):
-                if sections:
-                    volumes[name] = volume(raw=raw, labels=labels, sections=sections)
-        if config.dataset:
-            has_labels = self.made_files or test_labels.exists()
-            volumes[TEST] = volume(raw=test_raw, labels=test_labels if has_labels else None)
+        volumes = {}
+        if self.split and self.split.held_out:
+            values = self.training[0].model_dump() | {"sections": self.split.held_out}
+            volumes[HELD_OUT] = VolumeConfig.model_validate(values)
+        if self.config.dataset:
+            *_, raw, labels = self.dataset_files
+            volumes[TEST] = VolumeConfig(raw=raw, labels=labels if self.is_made or labels.exists() else None)
         return volumes
 
-    def _check_files(self) -> None:
-        faults = []
-        results = {path.resolve() for name in self.segmented for path in self.result_files(name).values()}
-        results.add(self.model.resolve())
-        for path in dict.fromkeys(path for name in self.volumes for path in self.files(name)):
-            try:
-                if path not in self.made_files:
-                    require_file(path)
-                if path.resolve() in results:
-                    raise InputError(f"{path}: a result would replace this input. Choose another output.")
-            except InputError as error:
-                faults.append(str(error))
-        if faults:
-            raise InputError("\n".join(faults))
-
-    def files(self, name: str) -> list[Path]:
-        volume = self.volumes[name]
-        return [path for path in (volume.raw, volume.labels, volume.membranes) if path]
-
-    def result_files(self, name: str) -> dict[str, Path]:
-        folder = Path(str(self.results).format(volume=name))
-        return {kind: folder / f"{kind}.tif" for kind in ("membranes", "neurons", "boundaries")}
-
-    def signature(self, *paths: Path | None) -> list[tuple[int, int]]:
-        """Tell a replaced input from its predecessor, even if it is the older of the two."""
-        stats = (path.stat() for path in paths if path and path not in self.made_files)
-        return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-
-    def settings(self, *keys: str) -> dict[str, Any]:
-        """A rule's params: Snakemake reruns it when they change, and its job sees no others."""
-        config = self.config.model_copy(update={"watershed": self.watershed})
-        return config.model_dump(mode="json", include=set(keys))
+    def _frame_to_be_made(self, volume: VolumeConfig) -> Frame:
+        phantom, size = self.config.phantom, volume.voxel_size_nm
+        depth, *sides = (
+            SHAPE if self.config.dataset == "isbi2012" else (phantom.sections, *[phantom.size_px] * 2)
+        )
+        first, last = volume.sections or (0, depth - 1)
+        assert size is not None
+        return Frame((last - first + 1, *sides), size, (first * size[0], 0, 0))
 
     @property
-    def volume_pattern(self) -> str:
-        return "|".join(map(re.escape, self.volumes))
+    def output(self) -> Path:
+        """Relative, so that Snakemake's records still fit when the folder has moved."""
+        return Path(os.path.relpath(self.config.output.resolve()))
+
+    @property
+    def work(self) -> Path:
+        return self.output / "work"
+
+    @property
+    def made_files(self) -> list[Path]:
+        return [self.output / "data" / name for name in FILES] if self.is_made else []
+
+    @property
+    def network(self) -> Path:
+        return self.config.model or self.work / "network.safetensors"
+
+    @property
+    def model(self) -> Path:
+        return self.config.model or self.work / "model.safetensors"
+
+    @property
+    def model_output(self) -> Path:
+        return self.config.model or self.config.model_output or self.output / "model.safetensors"
+
+    def results(self, name: str) -> Path:
+        return self.output if self.is_lone else self.output / name
+
+    def format_of(self, name: str) -> str:
+        automatic = "tif" if estimates.suits_tiff(self.layouts[name]) else "zarr"
+        return automatic if self.config.format == "auto" else self.config.format
+
+    def result_files(self, name: str) -> list[Path]:
+        format = self.format_of(name)
+        files = [*(f"{kind}.{format}" for kind in RESULT_VOLUMES), *(f"{kind}.csv" for kind in TABLES)]
+        files += ["boundaries.tif"] * (format == "tif" or estimates.suits_tiff(self.layouts[name]))
+        return [self.results(name) / file for file in files]
+
+    def described(self, source: SourceConfig, *roles: str) -> dict[str, Any]:
+        """A rule's params for reading these files: a change to them, or to how they are read, reruns it."""
+        files = {"raw", "labels", "membranes", "mask", "corrections"}
+        unread = files - set(roles) | (set() if "labels" in roles else {"label_kind", "ignore_label"})
+        values = source.model_dump(mode="json", exclude=unread | files)
+        for role in roles:
+            if (path := getattr(source, role)) and not (self.is_made and path in self.dataset_files):
+                values[role] = [path.name, *map(str, locate(path)[1:]), signature(path)]
+        return values
+
+    def settings(self, *keys: str) -> dict[str, Any]:
+        return self.config.model_dump(mode="json", include=set(keys))
+
+    def model_signature(self) -> str | None:
+        given = self.config.model or self.config.start_from
+        return signature(given) if given else None
+
+    def watershed(self, name: str) -> dict[str, Any]:
+        if self.config.model and self.header:
+            return self.header.watershed_for(self.layouts[name].per_section).model_dump()
+        return self.config.watershed.model_dump()
+
+    @property
+    def hops(self) -> int:
+        """How many edges away the costs of a superpixel's edges look."""
+        given = self.header.edges.config.lifted_distance if self.header and self.header.edges else 0
+        return max(given, self.config.forests.lifted_distance) + 1
 
     @property
     def trained_on(self) -> str:
-        source, split = self.config.dataset or self.volumes[NETWORK].raw.name, self.config.split
-        return "{} (network: sections {}-{}, forests: {}-{})".format(source, *split.network, *split.forests)
+        source = self.config.dataset or ", ".join(pair.raw.name for pair in self.training)
+        if not self.split:
+            return source
+        return "{} (network: sections {}-{}, forests: {}-{})".format(
+            source, *self.split.network, *self.split.forests
+        )
 
-    @property
-    def first_sections(self) -> dict[str, int]:
-        return {name: (self.volumes[name].sections or (0, 0))[0] for name in self.segmented}
+    def pattern(self, *, has_membranes: bool | None = None) -> str:
+        names = [name for name, v in self.volumes.items() if has_membranes in (None, bool(v.membranes))]
+        return "|".join(map(re.escape, names)) or "(?!)"
 
     def save_config(self) -> None:
         values = self.config.model_dump(

@@ -1,55 +1,154 @@
-"""Intermediate results: volumes as chunked Zarr, tables as safetensors."""
+"""Intermediate results: volumes as OME-Zarr that jobs fill block by block, and tables as npz.
 
-from collections.abc import Callable, Iterable
+Chunks and tables carry checksums. One that fails its check, or is missing, has its job's mark
+removed, so that the next run makes it again.
+"""
+
+import json
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import zarr
-from safetensors.numpy import load_file, save_file
-from zarr.codecs import BloscCodec
+import tensorstore
+from numpy.typing import DTypeLike
 
-from steercut.files import whole_or_not_at_all
+from steercut.boxes import Box
+from steercut.errors import InputError
+from steercut.files import whole_or_not_at_all, write_text
+from steercut.volumes.writing import OME_ZARR_ARRAY, ome_zarr_group
+from steercut.workflow.layout import Layout
 
-CHUNK = (4, 512, 512)
+STAGE_OF = {
+    **dict.fromkeys(("raw", "blank", "survey"), "ingest"),
+    **dict.fromkeys(("membranes", "excluded"), "membranes"),
+    "superpixels": "superpixels",
+    "graph": "features",
+    "evidence": "costs",
+    "neurons": "relabel",
+}
+CODECS = [
+    {"name": "bytes"},
+    {"name": "blosc", "configuration": {"cname": "lz4", "clevel": 5}},
+    {"name": "crc32c"},
+]
 Table = TypeVar("Table")
 
 
-def save_volumes(path: str, **volumes: np.ndarray) -> None:
-    with whole_or_not_at_all(Path(path)) as partial:
-        group = zarr.create_group(partial)
-        for name, volume in volumes.items():
-            group.create_array(
-                name,
-                data=volume,
-                chunks=tuple(map(min, CHUNK, volume.shape)),
-                compressors=BloscCodec(cname="lz4"),
-                config={"write_empty_chunks": True},
+def mark_of(folder: Path, stage: str, job: int | str) -> Path:
+    """The file that stands for a job's blocks in Snakemake's graph."""
+    return folder / "done" / f"{stage}-{job}"
+
+
+class Store:
+    """One volume's work folder."""
+
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        self.folder, self.layout = folder, layout
+
+    def create(self, dtypes: Mapping[str, DTypeLike]) -> None:
+        for name, dtype in dtypes.items():
+            shutil.rmtree(self.folder / f"{name}.zarr", ignore_errors=True)
+            write_text(
+                self.folder / f"{name}.zarr" / "zarr.json",
+                json.dumps(ome_zarr_group(name, self.layout.frame)),
+            )
+            metadata = {
+                "shape": self.layout.shape,
+                "data_type": np.dtype(dtype).name,
+                "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.layout.chunk_shape}},
+                "codecs": CODECS,
+                "dimension_names": ["z", "y", "x"],
+            }
+            tensorstore.open(self.spec(name) | {"metadata": metadata}, create=True).result()
+
+    def spec(self, name: str) -> dict[str, Any]:
+        path = (self.folder / f"{name}.zarr" / OME_ZARR_ARRAY).absolute()
+        return {
+            "driver": "zarr3",
+            "kvstore": {"driver": "file", "path": f"{path}/"},
+            "context": {"file_io_sync": False},
+            "store_data_equal_to_fill_value": True,
+            "fill_missing_data_reads": False,
+        }
+
+    def __getitem__(self, name: str) -> "Array":
+        return Array(self, name)
+
+    def save(self, name: str, block: int, table: Any) -> None:
+        save_table(self.folder / name / f"{block}.npz", table)
+
+    def load(self, name: str, block: int, kind: Callable[..., Table]) -> Table:
+        return load_table(self.folder / name / f"{block}.npz", kind, self.marks(name, [block]))
+
+    def marks(self, name: str, blocks: Sequence[int]) -> list[Path]:
+        return [mark_of(self.folder, STAGE_OF[name], job) for job in self.layout.jobs_of(blocks)]
+
+    def publish(self, name: str, path: Path) -> None:
+        """Check an array and give it a second name. Chunks are replaced, never changed, so links are safe."""
+        for block in range(len(self.layout.grid)):
+            self[name][self.layout.grid.box(block)]
+        with whole_or_not_at_all(path) as partial:
+            ignored = shutil.ignore_patterns("*.__lock")
+            shutil.copytree(
+                self.folder / f"{name}.zarr", partial, ignore=ignored, copy_function=_link_or_copy
             )
 
 
-def load_volume(path: str, name: str, block: tuple[int, int] = (0, 1)) -> np.ndarray:
-    """Read slab i of n along z, for `block` = (i, n)."""
-    array = zarr.open_array(Path(path) / name, mode="r")
-    index, count = block
-    return np.asarray(array[index * array.shape[0] // count : (index + 1) * array.shape[0] // count])
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
 
 
-def has_volume(path: str, name: str) -> bool:
-    return (Path(path) / name).exists()
+class Array:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name, self.shape = store, name, store.layout.shape
+        try:
+            self.chunks = tensorstore.open(store.spec(name)).result()
+        except ValueError:
+            raise _damaged(store.folder / f"{name}.zarr", [store.folder / "source"]) from None
+
+    def __getitem__(self, box: Box | tuple[Any, ...]) -> np.ndarray:
+        try:
+            return self.chunks[box].read().result()
+        except ValueError:
+            grid = self.store.layout.grid
+            near = grid.touching(box) if all(isinstance(part, slice) for part in box) else range(len(grid))
+            blocks = [block for block in near if self.chunks[grid.box(block)].read().exception()]
+            raise _damaged(
+                self.store.folder / f"{self.name}.zarr", self.store.marks(self.name, blocks)
+            ) from None
+
+    def __setitem__(self, box: Box, values: np.ndarray) -> None:
+        try:
+            self.chunks[box].write(values, can_reference_source_data_indefinitely=True).result()
+        except ValueError as error:  # tensorstore's only kind.
+            raise OSError(str(error).partition(" [tensorstore")[0].partition(" [source")[0]) from None
 
 
-def load_blocks(
-    paths: Iterable[str], name: str, join: Callable[[list[np.ndarray]], np.ndarray] = np.concatenate
-) -> np.ndarray:
-    return join([load_volume(path, name) for path in paths])
+def _damaged(path: Path, marks: Sequence[Path]) -> InputError:
+    for mark in marks:
+        mark.unlink(missing_ok=True)
+    return InputError(
+        f"{path.absolute()}: a part is damaged or missing. Give the same command again to rebuild it."
+    )
 
 
-def save_table(path: str, table: Any) -> None:
+def save_table(path: str | Path, table: Any) -> None:
     """Save a dataclass of arrays and numbers."""
     with whole_or_not_at_all(Path(path)) as partial:
-        save_file({name: np.asarray(value, order="C") for name, value in vars(table).items()}, partial)
+        np.savez(partial, **{field.name: getattr(table, field.name) for field in fields(table)})
 
 
-def load_table(path: str, kind: Callable[..., Table]) -> Table:
-    return kind(**{name: array if array.ndim else array.item() for name, array in load_file(path).items()})
+def load_table(path: str | Path, kind: Callable[..., Table], marks: Sequence[Path] = ()) -> Table:
+    try:
+        with Path(path).open("rb") as file, np.load(file) as arrays:
+            return kind(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
+    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile):
+        raise _damaged(Path(path), marks or [Path(path)]) from None

@@ -1,17 +1,31 @@
-"""Fetch or generate a data set; check users' files and bring them into chunked storage."""
+"""Fetch or generate a data set, and bring users' volumes into chunked storage."""
 
+import json
+import math
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from steercut import checks
-from steercut.config import PhantomConfig, VolumeConfig
+from steercut import tissue
+from steercut.boxes import Box, grown, within
+from steercut.checks import Content
 from steercut.data import isbi2012
-from steercut.errors import InputError
-from steercut.files import whole_or_not_at_all
-from steercut.volumes import read_volume, write_volume
+from steercut.files import whole_or_not_at_all, write_text
+from steercut.sources import checked_source
+from steercut.tissue import Exposure, Tissue
+from steercut.volumes.writing import Frame, write_tiff
+from steercut.workflow import estimates
+from steercut.workflow.plan import RESULT_VOLUMES
+from steercut.workflow.preflight import RECORD, record_of
 from steercut.workflow.runtime import Job
-from steercut.workflow.storage import load_volume, save_volumes
+from steercut.workflow.storage import Store, load_table, save_table
+
+
+@dataclass(frozen=True)
+class Survey:
+    sums: np.ndarray
 
 
 def download(job: Job) -> None:
@@ -24,40 +38,74 @@ def download(job: Job) -> None:
 def phantom(job: Job) -> None:
     from steercut.data.phantom import make_phantom
 
-    config = PhantomConfig(**job.params.phantom)
-    train, test = (make_phantom(config.sections, config.size_px, seed) for seed in (0, 1))
+    train, test = (make_phantom(**job.params.phantom, seed=seed) for seed in (0, 1))
     for path, volume in zip(job.output, (*train, *test), strict=True):
-        write_volume(Path(path), volume, job.params.voxel_size_nm)
+        write_tiff(Path(path), volume, volume.dtype, Frame(volume.shape, job.params.voxel_size_nm))
+
+
+def content_of(job: Job) -> Content:
+    return Content.of(checked_source(job.plan.volumes[job.name]))
+
+
+def tissue_of(store: Store) -> Tissue:
+    return Tissue(store["raw"], store["blank"], load_table(store.folder / "exposure.npz", Exposure))
+
+
+def source(job: Job) -> None:
+    """Start a volume afresh: nothing made from its predecessor may pass for its own."""
+    opened, layout, results = (
+        checked_source(job.plan.volumes[job.name]),
+        job.store.layout,
+        job.plan.results(job.name),
+    )
+    for path in (results / f"{kind}.{end}" for kind in RESULT_VOLUMES for end in ("tif", "h5", "zarr")):
+        if path not in job.plan.result_files(job.name) and path.exists() and job.plan.config.overwrite:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    write_text(results / RECORD, json.dumps(record_of(opened), indent=2))
+    raw_type = np.uint8 if opened.raw.dtype == bool else opened.raw.dtype
+    job.store.create(
+        {"raw": raw_type, "membranes": np.float32}
+        | dict.fromkeys(("blank", "excluded"), bool)
+        | dict.fromkeys(("superpixels", "neurons"), np.uint64)
+    )
+    disk = estimates.disk_bytes(layout, opened.raw.dtype.itemsize, job.plan.format_of(job.name))
+    (job.say if len(layout.grid) > 1 else job.record)(
+        f"{job.name}: {math.prod(layout.shape):,} voxels in {len(layout.grid)} blocks; about "
+        f"{estimates.readable(disk)} of disk, and {estimates.readable(estimates.memory_bytes(layout))} of "
+        "memory a job"
+    )
+    job.mark_done()
 
 
 def ingest(job: Job) -> None:
-    volume = VolumeConfig(**job.params.volume)
-    raw = checks.checked_raw(read_volume(volume.raw), volume.raw)
-    first, last = volume.sections or (0, len(raw) - 1)
-    if last >= len(raw):
-        raise InputError(
-            f"{volume.raw}: it has sections 0 to {len(raw) - 1}, but the config asks for {first} to {last}. "
-            "Change split, or the volume's sections."
-        )
-    if job.params.blocks > last - first + 1:
-        raise InputError(
-            f"{volume.raw}: sections {first} to {last} cannot fill {job.params.blocks} blocks. Lower blocks."
-        )
+    content, store = content_of(job), job.store
+    for block, box in job.each_block("reading"):
+        outer = grown(box, tissue.SURVEY_MARGIN, store.layout.shape)
+        raw, core = content.raw(outer), within(box, outer)
+        is_blank = tissue.find_blank(raw) if content.is_image else np.zeros(raw.shape, bool)
+        store["raw"][box], store["blank"][box] = raw[core], is_blank[core]
+        store.save("survey", block, Survey(tissue.survey(raw, is_blank, core)))
 
-    def read_beside_raw(path: Path) -> np.ndarray:
-        other = read_volume(path)
-        checks.require_same_shape(other, path, raw, volume.raw)
-        return other[first : last + 1]
 
-    arrays = {"raw": raw[first : last + 1]}
-    if volume.labels:
-        arrays["is_membrane"] = checks.membrane_mask(read_beside_raw(volume.labels), volume.labels)
-    if volume.membranes:
-        arrays["membranes"] = checks.membrane_probabilities(
-            read_beside_raw(volume.membranes), volume.membranes
-        )
-    save_volumes(job.output[0], **arrays)
+def exposure(job: Job) -> None:
+    store, grid = job.store, job.store.layout.grid
+    sums = np.zeros((grid.shape[0], tissue.LIKENESS.stop))
+    for block in range(len(grid)):
+        sums[grid.box(block)[0]] += store.load("survey", block, Survey).sums
+    found = Exposure.of(sums)
+    if len(missing := np.flatnonzero(found.is_blank | found.is_damaged)):
+        sections = ", ".join(map(str, missing[:20])) + ", ..." * (len(missing) > 20)
+        job.say(f"{job.name}: blank or damaged, and bridged where neighbours allow: sections {sections}")
+    save_table(job.output[0], found)
 
 
 def given_membranes(job: Job) -> None:
-    save_volumes(job.output[0], membranes=load_volume(job.input.volume, "membranes", job.params.block))
+    content, tissue = content_of(job), tissue_of(job.store)
+    for _, box in job.each_block("reading membranes"):
+        store_membranes(job.store, box, tissue.bridged(content.membranes, box)[0], tissue, content)
+
+
+def store_membranes(store: Store, box: Box, membranes: np.ndarray, tissue: Tissue, content: Content) -> None:
+    is_excluded = tissue.is_void(box) | content.is_masked(box)
+    membranes[is_excluded] = 0
+    store["membranes"][box], store["excluded"][box] = membranes, is_excluded

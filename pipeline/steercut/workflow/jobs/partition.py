@@ -2,58 +2,106 @@
 
 from pathlib import Path
 
-from steercut.config import ForestConfig, MulticutConfig, WatershedConfig
-from steercut.costs.edge_costs import Evidence, fit_forests, judge_lifted_edges, judge_local_edges
-from steercut.costs.truth import regions_of
-from steercut.features import EdgeTable, describe_edges
-from steercut.model import load_model, save_model
-from steercut.neurons import group_superpixels
-from steercut.superpixels import oversegment, stack_superpixels
+import numpy as np
+
+from steercut.boxes import corner_of, grown, shape_of, within
+from steercut.config import MulticutConfig, WatershedConfig
+from steercut.corrections import Constraints, constraints_of, read_corrections
+from steercut.costs.edge_costs import judge_edges
+from steercut.costs.evidence import Evidence
+from steercut.features import describe_edges
+from steercut.graph import RegionGraph, region_graph, surroundings_of
+from steercut.model import load_model
+from steercut.neurons import Grouping, Part, contract, group, joined, through_levels
+from steercut.sources import checked_source
+from steercut.superpixels import oversegment, seeds_of
+from steercut.workflow.jobs.inputs import tissue_of
 from steercut.workflow.runtime import Job
-from steercut.workflow.storage import load_blocks, load_table, load_volume, save_table, save_volumes
+from steercut.workflow.storage import load_table, save_table
 
 
 def superpixels(job: Job) -> None:
-    membranes, config = load_volume(job.input[0], "membranes"), WatershedConfig(**job.params.watershed)
-    ids = oversegment(membranes, job.params.voxel_size_nm, config, threads=job.threads)
-    save_volumes(job.output[0], superpixels=ids)
+    store, layout = job.store, job.store.layout
+    for _, box in job.each_block("cutting superpixels"):
+        outer = grown(box, layout.halo, layout.shape)
+        store["superpixels"][box] = oversegment(
+            store["membranes"][outer],
+            layout.frame.voxel_size_nm,
+            WatershedConfig(**job.params.watershed),
+            per_section=layout.per_section,
+            is_excluded=store["excluded"][outer],
+            corner=corner_of(outer),
+            volume_shape=layout.shape,
+            threads=job.threads,
+        )[within(box, outer)]
 
 
 def features(job: Job) -> None:
-    ids = load_blocks(job.input.superpixels, "superpixels", stack_superpixels)
-    membranes, raw = load_blocks(job.input.membranes, "membranes"), load_volume(job.input.volume, "raw")
-    table = describe_edges(ids, membranes, raw, job.params.voxel_size_nm, threads=job.threads)
-    job.record(f"{table.n_nodes} superpixels, {len(table.edges)} edges")
-    save_table(job.output[0], table)
+    store, tissue = job.store, tissue_of(job.store)
+    for block, box in job.each_block("building the graph"):
+        beyond = grown(box, (1, 1, 1), store.layout.shape)
+        outer = tuple(slice(part.start, far.stop) for part, far in zip(box, beyond, strict=True))
+        graph = region_graph(
+            store["superpixels"][outer],
+            (store["membranes"][outer], tissue.image(outer)),
+            corner=corner_of(box),
+            core_shape=shape_of(box),
+            threads=job.threads,
+        )
+        store.save("graph", block, graph)
 
 
-def forests(job: Job) -> None:
-    ids = load_blocks(job.input.superpixels, "superpixels", stack_superpixels)
-    table, regions = (
-        load_table(job.input.edges, EdgeTable),
-        regions_of(load_volume(job.input.volume, "is_membrane")),
+def costs(job: Job) -> None:
+    """A superpixel belongs to the block of its seed, which judges its edges."""
+    store, layout, hops = job.store, job.store.layout, job.plan.hops
+    forests = load_model(Path(job.input.model)).forests
+    for block, box in job.each_block("judging edges"):
+        graphs = [
+            store.load("graph", near, RegionGraph)
+            for near in layout.grid.around(block, layout.graph_margin(hops))
+        ]
+        nodes = np.concatenate([graph.nodes for graph in graphs])
+        places = seeds_of(nodes, layout.shape) - corner_of(box)
+        own = nodes[((places >= 0) & (places < shape_of(box))).all(axis=1)]
+        graph = surroundings_of(own, graphs, hops)
+        table = describe_edges(graph, layout.frame.voxel_size_nm, per_section=layout.per_section)
+        store.save("evidence", block, judge_edges(table, forests, np.isin(table.nodes, own), job.threads))
+
+
+def corrections(job: Job) -> None:
+    volume, ids = job.plan.volumes[job.name], job.store["superpixels"]
+    assert volume.corrections is not None
+    wanted = read_corrections(volume.corrections, checked_source(volume).raw.region)
+    save_table(
+        job.output[0], constraints_of(wanted, lambda point: ids[tuple(slice(i, i + 1) for i in point)].item())
     )
-    config = ForestConfig(**job.params.forests)
-    fitted = fit_forests(table, ids, regions, config, seed=job.params.seed, threads=job.threads)
-    model = load_model(Path(job.input.network)).with_forests(fitted, WatershedConfig(**job.params.watershed))
-    save_model(Path(job.output[0]), model)
 
 
-def local_costs(job: Job) -> None:
-    table, model = load_table(job.input.edges, EdgeTable), load_model(Path(job.input.model))
-    save_table(job.output[0], judge_local_edges(table, model.forests, job.threads))
+def _part(job: Job, level: int, cell: int) -> Part:
+    """Unite the smaller parts in a cell of a level's grid or, on the lowest level, its blocks."""
+    if level > 0:
+        return joined([load_table(path, Part) for path in job.input.parts])
+    config, layout = MulticutConfig(**job.params.multicut), job.store.layout
+    constraints = load_table(job.input.constraints[0], Constraints) if job.input.constraints else None
+    blocks = layout.grid.touching(layout.part_levels(config.voxels_per_job)[0].box(cell))
+    return joined(
+        [Part.of(job.store.load("evidence", block, Evidence), config, constraints) for block in blocks]
+    )
 
 
-def lifted_costs(job: Job) -> None:
-    table, local = load_table(job.input.edges, EdgeTable), load_table(job.input.local, Evidence)
-    lifted = judge_lifted_edges(table, local, load_model(Path(job.input.model)).forests, job.threads)
-    job.record(f"{len(lifted.pairs)} lifted edges")
-    save_table(job.output[0], lifted)
+def multicut_part(job: Job) -> None:
+    part = _part(job, int(job.wildcards.level), int(job.wildcards.cell))
+    remainder, grouping = contract(part)
+    job.record(f"{len(part.pairs)} edges, of which {len(remainder.pairs)} remain")
+    save_table(job.output.part, remainder)
+    save_table(job.output.grouping, grouping)
 
 
 def multicut(job: Job) -> None:
-    local, lifted = load_table(job.input.local, Evidence), load_table(job.input.lifted, Evidence)
-    n_nodes = load_table(job.input.edges, EdgeTable).n_nodes
-    solution = group_superpixels(n_nodes, local, lifted, MulticutConfig(**job.params.multicut))
-    job.record(f"Energy {solution.energy:.2f}, lower bound {solution.lower_bound:.2f}")
-    save_table(job.output[0], solution)
+    config = MulticutConfig(**job.params.multicut)
+    *lower, _ = job.store.layout.part_levels(config.voxels_per_job)
+    part = _part(job, len(lower), 0)
+    paths = iter(job.input.groupings)
+    levels = [[load_table(next(paths), Grouping) for _ in range(len(grid))] for grid in lower]
+    job.record(f"{len(part.nodes)} nodes, {len(part.pairs)} edges")
+    save_table(job.output[0], through_levels(levels, group(part, config)))

@@ -1,0 +1,9 @@
+# ISBI 2012 with the recipe of the shipped model isbi2012-fast, in five minutes on two cores.
+output: results/isbi2012-fast
+dataset: isbi2012
+voxel_size_nm: [50, 4, 4]
+split: {network: [0, 19], forests: [20, 24], held_out: [25, 29]}
+network:
+  fields: [6, 8, 12, 16, 24]
+  orientations: 8
+training: {steps: 2500}

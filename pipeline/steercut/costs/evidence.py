@@ -1,0 +1,25 @@
+"""What is known about edges, in the form that blocks pass on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """Some superpixels, and every edge that has an end among them."""
+
+    nodes: np.ndarray  # Ids, sorted
+    pairs: np.ndarray  # (edge, 2): ids, the lower first
+    log_odds: np.ndarray  # That the two belong together
+    weights: np.ndarray  # How much that counts
+    is_lifted: np.ndarray
+    smaller_nm: np.ndarray  # The extent of the smaller of the two
+
+    def costs(self, bias: float = 0.5) -> np.ndarray:
+        return self.weights * (self.log_odds.astype(np.float64) + np.log((1 - bias) / bias))
+
+
+def log_odds_of(cut: np.ndarray) -> np.ndarray:
+    cut = 0.998 * cut + 0.001  # Beier et al.'s margin keeps unanimous votes finite.
+    return np.log((1 - cut) / cut)

@@ -1,0 +1,26 @@
+"""Costs from the statistics of a boundary, for superpixels that no forest was fitted to."""
+
+import numpy as np
+
+from steercut.features import CONTACT, EXTENT, MEAN_MEMBRANE, OVERLAP_OF_UNION, EdgeTable
+
+# Logistic fits to fib-medulla's sections 0-59; docs/method.md has the method.
+BASE, PER_MEMBRANE, PER_LOG_NM = 11.1, -13.6, -0.5
+Z_BASE, Z_PER_MEMBRANE, Z_PER_OVERLAP = 1.7, -6.4, 6.4
+UNIT_CONTACT_NM, Z_WEIGHT = 100, 0.25
+
+
+def judge(table: EdgeTable) -> tuple[np.ndarray, np.ndarray]:
+    """Return each edge's log odds of a join, and its weight.
+
+    A small region is more likely a fragment, so it joins across a stronger boundary.
+    """
+    membrane, contact, overlap = table.features[:, [MEAN_MEMBRANE, CONTACT, OVERLAP_OF_UNION]].T.astype(float)
+    smaller_nm = table.node_features[table.edges, EXTENT].min(axis=1)
+    log_odds = np.where(
+        table.is_z,
+        Z_BASE + Z_PER_MEMBRANE * membrane + Z_PER_OVERLAP * overlap,
+        BASE + PER_MEMBRANE * membrane + PER_LOG_NM * np.log(smaller_nm),
+    )
+    weights = (contact / UNIT_CONTACT_NM) ** (1 if table.per_section else 2)
+    return log_odds, np.where(table.is_z, Z_WEIGHT, 1) * weights

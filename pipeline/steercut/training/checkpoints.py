@@ -1,0 +1,45 @@
+"""Training that a kill sets back by half a minute at most."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from steercut.files import whole_or_not_at_all
+from steercut.training.targets import Labelled
+from steercut.training.trainer import Trainer
+
+CHECKPOINT_SECONDS = 30
+
+
+def checkpoint_in(folder: Path, trainer: Trainer, stacks: Sequence[Labelled]) -> Path:
+    """Name a checkpoint after everything that decides the run."""
+    key = hashlib.sha256(trainer.recipe.model_dump_json(include={"network", "training", "seed"}).encode())
+    arrays = [array for s in stacks for array in (s.raw, s.is_membrane, s.painted, np.array(s.voxel_size_nm))]
+    for array in [*arrays, *(trainer.start.weights.values() if trainer.start else ())]:
+        key.update(array.tobytes())
+    return folder / f"checkpoint-{key.hexdigest()[:16]}.pt"
+
+
+def resumed_steps(trainer: Trainer, checkpoint: Path) -> Iterator[str | None]:
+    """Train to the end, yielding after each step: a line of news if it was saved, else None."""
+    if checkpoint.exists():
+        trainer.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True))
+        yield f"Resuming at step {trainer.progress.step}"
+    progress, saved = trainer.progress, time.monotonic()
+    while not trainer.done:
+        epoch = trainer.step()
+        if not epoch and time.monotonic() - saved < CHECKPOINT_SECONDS:
+            yield None
+            continue
+        # Through a Python file, a full disk is an OSError.
+        with whole_or_not_at_all(checkpoint) as partial, partial.open("wb") as file:
+            torch.save(trainer.state_dict(), file)
+        saved, pace = time.monotonic(), progress.seconds / progress.step
+        left = timedelta(seconds=round(pace * (progress.total_steps - progress.step)))
+        scores = f", loss {epoch.loss:.4f}, validation V_Rand {epoch.v_rand:.4f}" if epoch else ""
+        yield f"Step {progress.step} of {progress.total_steps}, {pace:.2f} s each, {left} left{scores}"

@@ -1,0 +1,49 @@
+"""The job that gathers a bounded view of each volume for the report."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+
+from steercut.boxes import corner_of
+from steercut.checks import reading_of
+from steercut.files import write_text
+from steercut.model import load_model
+from steercut.neurons import Grouping
+from steercut.report.page import VolumeResult, render_report, view_of
+from steercut.sources import checked_source
+from steercut.tissue import Exposure
+from steercut.workflow.runtime import Job
+from steercut.workflow.storage import load_table
+
+
+def report(job: Job) -> None:
+    volumes = [_result(job, name) for name in job.plan.volumes]
+    write_text(Path(job.output[0]), render_report(load_model(Path(job.input.model)), volumes, job.threads))
+    job.say(f"The report is {Path(job.output[0]).resolve()}")
+
+
+def _result(job: Job, name: str) -> VolumeResult:
+    store, source, folder = job.store_of(name), checked_source(job.plan.volumes[name]), job.plan.results(name)
+    sections, *window = view = view_of(source.raw.shape, len(job.plan.volumes))
+    truth = scores = None
+    if source.labels:
+        reading, boxes = reading_of(source), [(slice(z, z + 1), *window) for z in sections]
+        truth = [reading.section(source.labels[box][0], source.voxel_size_nm[2]) for box in boxes]
+        scores = json.loads((folder / "scores.json").read_bytes())
+    exposure = load_table(store.folder / "exposure.npz", Exposure)
+    with (folder / "proofreading.csv").open() as file:
+        doubts = list(csv.DictReader(file))
+    return VolumeResult(
+        name=name,
+        shape=source.raw.shape,
+        corner=corner_of(source.raw.region),
+        view=view,
+        **{kind: store[kind][view] for kind in ("raw", "membranes", "superpixels", "neurons")},
+        solution=load_table(store.folder / "solution.npz", Grouping),
+        bridged=np.flatnonzero(exposure.is_blank | exposure.is_damaged).tolist(),
+        doubts=doubts,
+        truth=truth,
+        scores=scores,
+    )

@@ -1,0 +1,80 @@
+"""How one volume is cut into chunks, blocks, jobs and parts, and what that takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from steercut.boxes import Grid, Shape
+from steercut.config import BlocksConfig, is_serial
+from steercut.volumes.writing import Frame
+
+# For serial sections, and for 3D superpixels.
+BLOCK_SHAPES = {True: (32, 1024, 1024), False: (256, 256, 256)}
+CHUNK_SHAPES = {True: (4, 512, 512), False: (64, 128, 128)}
+WIDEST_HALO_PX = {True: 256, False: 48}
+GRAPH_HALOS = 3  # An edge's context reaches this many halos from its block.
+
+
+@dataclass(frozen=True)
+class Layout:
+    frame: Frame
+    config: BlocksConfig
+
+    @property
+    def shape(self) -> Shape:
+        return self.frame.shape
+
+    @property
+    def per_section(self) -> bool:
+        return is_serial(self.frame.voxel_size_nm, self.shape)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.shape, self.config.shape or BLOCK_SHAPES[self.per_section])
+
+    @property
+    def chunk_shape(self) -> Shape:
+        """Chunks divide blocks, so no two jobs write to one."""
+        sides = []
+        for side, wanted, size in zip(
+            self.grid.block_shape, CHUNK_SHAPES[self.per_section], self.shape, strict=True
+        ):
+            while side > wanted and side % 2 == 0:
+                side //= 2
+            sides.append(min(side, size))
+        return tuple(sides)
+
+    @property
+    def halo(self) -> Shape:
+        """What the watershed sees beyond its block."""
+        widest = WIDEST_HALO_PX[self.per_section]
+        z, y, x = (min(math.ceil(self.config.halo_nm / nm), widest) for nm in self.frame.voxel_size_nm)
+        return 0 if self.per_section else z, y, x
+
+    def graph_margin(self, hops: int) -> Shape:
+        z, y, x = (GRAPH_HALOS * px for px in self.halo)
+        return z or hops, y, x
+
+    @property
+    def jobs(self) -> range:
+        return range(math.ceil(len(self.grid) / self.config.per_job))
+
+    def blocks_of(self, job: int) -> range:
+        return range(len(self.grid))[job * self.config.per_job : (job + 1) * self.config.per_job]
+
+    def jobs_of(self, blocks: Sequence[int]) -> list[int]:
+        return sorted({block // self.config.per_job for block in blocks})
+
+    def jobs_around(self, job: int, margin: Sequence[int]) -> list[int]:
+        return self.jobs_of(
+            [near for block in self.blocks_of(job) for near in self.grid.around(block, margin)]
+        )
+
+    def part_levels(self, voxels_per_job: int) -> list[Grid]:
+        """Return the grids of the multicut's parts, from the smallest to the whole volume."""
+        levels = [self.grid]
+        while len(levels[-1]) > 1:
+            larger = levels[-1].doubled()
+            levels = [larger] if larger.block_voxels <= voxels_per_job else [*levels, larger]
+        return levels

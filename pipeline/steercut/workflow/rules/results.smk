@@ -1,0 +1,90 @@
+rule relabel:
+    """Paint blocks with neuron ids."""
+    input:
+        near("superpixels", one_voxel),
+        solution=VOLUME / "solution.npz",
+    output:
+        mark("relabel"),
+    log:
+        VOLUME_LOGS / "relabel-{job}.log",
+    threads: 1
+    run:
+        run_job("results:relabel", plan, locals())
+
+
+rule export:
+    """Write a result as one file."""
+    input:
+        exported,
+    output:
+        RESULTS / "{kind}.{format}",
+    log:
+        RESULT_LOGS / "export-{kind}-{format}.log",
+    wildcard_constraints:
+        kind="membranes|superpixels|neurons|boundaries",
+        format="tif|h5",
+    threads: 1
+    run:
+        run_job("results:export", plan, locals())
+
+
+rule export_zarr:
+    """Publish a result as OME-Zarr."""
+    input:
+        exported,
+    output:
+        directory(RESULTS / "{kind}.zarr"),
+    log:
+        RESULT_LOGS / "export-{kind}-zarr.log",
+    wildcard_constraints:
+        kind="membranes|superpixels|neurons",
+    threads: 1
+    run:
+        run_job("results:export", plan, locals())
+
+
+rule tables:
+    """Write the edges, each superpixel's neuron, and the decisions to proofread."""
+    input:
+        all_of("costs"),
+        solution=in_work("solution.npz"),
+    output:
+        edges=RESULTS / "edges.csv",
+        assignments=RESULTS / "assignments.csv",
+        proofreading=RESULTS / "proofreading.csv",
+    log:
+        RESULT_LOGS / "tables.log",
+    threads: 1
+    params:
+        **plan.settings("multicut"),
+    run:
+        run_job("results:write_tables", plan, locals())
+
+
+rule score:
+    """Score the neurons, and the stages before them."""
+    input:
+        all_of("membranes", "superpixels", "relabel"),
+    output:
+        RESULTS / "scores.json",
+    log:
+        RESULT_LOGS / "score.log",
+    threads: workflow.cores
+    params:
+        files=files("labels"),
+    run:
+        run_job("results:write_scores", plan, locals())
+
+
+rule report:
+    """Write the self-contained report."""
+    input:
+        reported,
+        model=plan.model,
+    output:
+        OUT / "report.html",
+    log:
+        LOGS / "report.log",
+    threads: workflow.cores
+    run:
+        run_job("report:report", plan, locals())

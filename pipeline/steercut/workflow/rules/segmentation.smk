@@ -1,0 +1,117 @@
+rule predict:
+    """Predict the membranes of blocks."""
+    input:
+        VOLUME / "exposure.npz",
+        near("ingest", context_margin),
+        network=plan.network,
+    output:
+        mark("membranes"),
+    log:
+        VOLUME_LOGS / "predict-{job}.log",
+    wildcard_constraints:
+        volume=plan.pattern(has_membranes=False),
+    threads: workflow.cores
+    resources:
+        gpu=GPUS,
+    params:
+        model=plan.model_signature(),
+        **plan.settings("prediction", "hardware"),
+    run:
+        run_job("network:predict", plan, locals())
+
+
+rule superpixels:
+    """Run the watershed on blocks."""
+    input:
+        near("membranes", halo),
+    output:
+        mark("superpixels"),
+    log:
+        VOLUME_LOGS / "superpixels-{job}.log",
+    threads: workflow.cores
+    params:
+        watershed=watershed,
+    run:
+        run_job("partition:superpixels", plan, locals())
+
+
+rule features:
+    """Gather the sums of each block's region graph."""
+    input:
+        near("superpixels", one_voxel),
+        near("membranes", one_voxel),
+        near("ingest", gap_margin),
+        VOLUME / "exposure.npz",
+    output:
+        mark("features"),
+    log:
+        VOLUME_LOGS / "features-{job}.log",
+    threads: workflow.cores
+    run:
+        run_job("partition:features", plan, locals())
+
+
+rule costs:
+    """Merge the graphs round each block, and judge its local and lifted edges."""
+    input:
+        near("features", graph_margin),
+        model=plan.model,
+    output:
+        mark("costs"),
+    log:
+        VOLUME_LOGS / "costs-{job}.log",
+    threads: workflow.cores
+    params:
+        model=plan.model_signature(),
+    run:
+        run_job("partition:costs", plan, locals())
+
+
+rule corrections:
+    """Find the superpixels under a proofreader's points."""
+    localrule: True
+    input:
+        all_of("superpixels"),
+    output:
+        VOLUME / "constraints.npz",
+    log:
+        VOLUME_LOGS / "corrections.log",
+    threads: 1
+    params:
+        files=files("corrections"),
+    run:
+        run_job("partition:corrections", plan, locals())
+
+
+rule multicut_part:
+    """Solve one part of a volume that is too large for one job."""
+    input:
+        parts=smaller_parts,
+        constraints=constraints,
+    output:
+        part=VOLUME / "parts" / "{level}-{cell}.npz",
+        grouping=VOLUME / "groupings" / "{level}-{cell}.npz",
+    log:
+        VOLUME_LOGS / "multicut_part-{level}-{cell}.log",
+    threads: 1
+    params:
+        **plan.settings("multicut"),
+    run:
+        run_job("partition:multicut_part", plan, locals())
+
+
+rule multicut:
+    """Group the superpixels into neurons."""
+    input:
+        parts=smaller_parts,
+        groupings=groupings,
+        constraints=constraints,
+    output:
+        VOLUME / "solution.npz",
+    log:
+        VOLUME_LOGS / "multicut.log",
+    threads: 2
+    params:
+        **plan.settings("multicut"),
+    run:
+        run_job("partition:multicut", plan, locals())
