@@ -1,4 +1,4 @@
-"""The peer of benchmark_postprocessing.py: the published pipeline from elf's stock calls.
+"""The peer of the benchmarks: the published pipeline from elf's stock calls.
 
 It runs on elf 0.9 and, in an environment without steercut, on elf 0.7 with nifty and vigra.
 Usage: python elf_peer.py REQUEST.pickle ANSWER.pickle
@@ -43,24 +43,26 @@ def edge_features(
     return np.nan_to_num(np.hstack(columns))
 
 
+def superpixels(membranes: np.ndarray, per_section: bool) -> np.ndarray:
+    options = {"threshold": THRESHOLD, "sigma_seeds": SEED_SIGMA_PX}
+    if per_section:
+        return watershed.stacked_watershed(membranes, n_threads=THREADS, **options)[0].astype(np.uint32)
+    return watershed.distance_transform_watershed(membranes, **options)[0].astype(np.uint32)
+
+
 class Described:
     def __init__(self, raw: np.ndarray, membranes: np.ndarray, per_section: bool) -> None:
-        options = {"threshold": THRESHOLD, "sigma_seeds": SEED_SIGMA_PX}
-        if per_section:
-            ids = watershed.stacked_watershed(membranes, n_threads=THREADS, **options)[0]
-        else:
-            ids = watershed.distance_transform_watershed(membranes, **options)[0]
-        self.ids = ids.astype(np.uint32)
+        self.ids = superpixels(membranes, per_section)
         self.graph = graph_and_ids(self.ids)
         self.features = edge_features(self.graph, self.ids, raw, membranes, per_section)
         self.is_z = np.zeros(len(self.features), bool)
         if per_section:
             self.is_z = features.compute_z_edge_mask(self.graph[0], self.ids)
 
-    def fit(self, regions: np.ndarray) -> RandomForestClassifier:
+    def labelled(self, regions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features of the edges within sections, and whether they are cut."""
         is_cut = learning.compute_edge_labels(*self.graph, regions.astype(np.uint32), n_threads=THREADS)
-        forest = RandomForestClassifier(TREES, n_jobs=THREADS, random_state=0)
-        return forest.fit(self.features[~self.is_z], is_cut[~self.is_z])
+        return self.features[~self.is_z], is_cut[~self.is_z]
 
     def segment(self, forest: RandomForestClassifier) -> np.ndarray:
         costs = multicut.compute_edge_costs(forest.predict_proba(self.features)[:, 1])
@@ -69,17 +71,35 @@ class Described:
         return multicut.multicut_kernighan_lin(self.graph[0], costs).astype(np.uint32)[self.ids]
 
 
-def segment(blocks: list[Any], timed: list[Any], per_section: bool) -> dict[str, Any]:
-    """Fit to each block in turn and segment the others; then time the volumes in `timed`."""
-    described = [Described(raw, membranes, per_section) for raw, membranes, _ in blocks]
-    forests = [block.fit(regions) for block, (_, _, regions) in zip(described, blocks, strict=True)]
-    folds = [(i, b.segment(f)) for j, f in enumerate(forests) for i, b in enumerate(described) if i != j]
-    seconds = []
-    for raw, membranes in timed:
+def fit(rows: list[tuple[np.ndarray, np.ndarray]]) -> RandomForestClassifier:
+    return RandomForestClassifier(TREES, n_jobs=THREADS, random_state=0).fit(
+        *map(np.concatenate, zip(*rows, strict=True))
+    )
+
+
+def segment(
+    labelled: tuple[np.ndarray, ...], volumes: list[Any], per_section: bool
+) -> list[tuple[np.ndarray, float]]:
+    """Fit to raw, membranes and true regions. Return each volume's neurons and seconds."""
+    raw, membranes, regions = labelled
+    forest, results = fit([Described(raw, membranes, per_section).labelled(regions)]), []
+    for volume in volumes:
         started = time.perf_counter()
-        Described(raw, membranes, per_section).segment(forests[0])
-        seconds.append(time.perf_counter() - started)
-    return {"folds": folds, "seconds": seconds}
+        neurons = Described(volume[0], volume[1], per_section).segment(forest)
+        results.append((neurons + 1, time.perf_counter() - started))
+    return results
+
+
+def segment_without_labels(membranes: np.ndarray, per_section: bool) -> np.ndarray:
+    """The multicut on mean boundary probabilities, as in elf's examples."""
+    ids = superpixels(membranes, per_section)
+    graph = graph_and_ids(ids)
+    means, sizes = features.compute_boundary_mean_and_length(*graph, membranes, n_threads=THREADS).T
+    weighting = {"weighting_scheme": "all"}
+    if per_section:
+        weighting = {"weighting_scheme": "xyz", "z_edge_mask": features.compute_z_edge_mask(graph[0], ids)}
+    costs = multicut.compute_edge_costs(means, edge_sizes=sizes, **weighting)
+    return multicut.multicut_kernighan_lin(graph[0], costs).astype(np.uint32)[ids] + 1
 
 
 def solve_lifted(
