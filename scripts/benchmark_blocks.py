@@ -1,6 +1,5 @@
 """What blocks do to a result, and what a large volume takes. docs/large-volumes.md has the commands."""
 
-import json
 import os
 import re
 import subprocess
@@ -34,42 +33,39 @@ def segment(
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
 
 
-def boundary_share_on_faces(ids: np.ndarray, block_shape: list[int]) -> list[str]:
-    """For each axis, the share of voxel pairs that differ across block faces, and near them."""
-    cells = []
-    for axis, step in enumerate(block_shape):
-        shares = np.moveaxis(np.diff(ids, axis=axis) != 0, axis, 0).mean(axis=(1, 2))
-        faces = np.arange(step - 1, len(shares), step)
-        near = (faces[:, None] + [-3, -2, -1, 1, 2, 3]).clip(0, len(shares) - 1)
-        cells.append(f"{'zyx'[axis]}: {shares[faces].mean():.4f} on faces, {shares[near].mean():.4f} near")
-    return cells
+def boundaries_on_faces(ids: np.ndarray, block_shape: list[int]) -> str:
+    """For each axis, the share of the voxel pairs across the middle face that differ."""
+    faces = (np.take(ids, [step - 1, step], axis) for axis, step in enumerate(block_shape))
+    return " ".join(f"{np.diff(pair, axis=axis).astype(bool).mean():.4f}" for axis, pair in enumerate(faces))
 
 
 @app.command()
 def seams(data: Path) -> None:
-    """Real stacks in eight blocks against one, with the multicut whole and in parts."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, test = Path(name), data / "isbi2012/test-volume.tif"
-        gala = data / "gala-fib/train-image.h5", ("--membranes", data / "gala-fib/train-p1.lzf.h5")
-        for raw, options, size, shape in (
-            (test, (), VOXEL_SIZE, [15, 256, 256]),
-            (*gala, (10, 10, 10), [25, 50, 100]),
-        ):
-            segment(raw, one := folder / f"one-{raw.stem}", *options, size=size)
-            for parts in ({}, {"voxels_per_job": 1}):
-                settings = f"blocks={json.dumps({'shape': shape})}", f"multicut={json.dumps(parts)}"
-                segment(raw, many := folder / f"many-{raw.stem}", *options, "--config", *settings, size=size)
-                errors = steercut.score(
-                    one / "neurons.tif", neurons := read_volume(many / "neurons.tif")
-                ).in_3d
-                assert errors is not None
-                print(
-                    raw.name,
-                    parts,
-                    f"{errors.variation_of_information:.4f} bits",
-                    *boundary_share_on_faces(neurons, shape),
-                    sep=" | ",
+    """Real stacks in eight blocks against one; then also with the multicut in parts, or with small tiles."""
+    gala = data / "gala-fib/train-image.h5", ("--membranes", data / "gala-fib/train-p1.lzf.h5")
+    cases = [
+        (data / "isbi2012/test-volume.tif", (), VOXEL_SIZE, [15, 256, 256], 256),
+        (*gala, (10, 10, 10), [25, 50, 100], 400),
+    ]
+    for raw, options, size, shape, tile_px in cases:
+        with tempfile.TemporaryDirectory() as name:
+            segment(raw, Path(name, "one"), *options, size=size)
+            one = read_volume(Path(name, "one/neurons.tif"))
+            print(raw.name, "one block", boundaries_on_faces(one, shape), sep=" | ")
+            for setting in ("seed=0", "multicut={voxels_per_job: 1}", f"tiles={{side_px: {tile_px}}}"):
+                segment(
+                    raw,
+                    Path(name, "many"),
+                    *options,
+                    "--config",
+                    f"blocks={{shape: {shape}}}",
+                    setting,
+                    size=size,
                 )
+                errors = steercut.score(one, many := read_volume(Path(name, "many/neurons.tif"))).in_3d
+                assert errors is not None
+                bits = f"{errors.variation_of_information:.4f} bits"
+                print(raw.name, setting, boundaries_on_faces(many, shape), bits, sep=" | ", flush=True)
 
 
 def mirrored(array: np.ndarray, shape: tuple[int, int, int], path: Path) -> Path:

@@ -26,9 +26,10 @@ from conftest import (
     steercut,
     write_stack,
 )
-from steercut.config import MulticutConfig
+from steercut.config import MulticutConfig, TilesConfig, WatershedConfig
 from steercut.data.phantom import make_phantom
 from steercut.neurons import Part, contract, group, joined, through_levels
+from steercut.superpixels import oversegment
 from steercut.volumes import read_volume
 
 BLOCKS = {"shape": [4, 128, 128], "per_job": 3}
@@ -72,11 +73,17 @@ def finished(volume, tmp_path_factory):
 def test_blocks_and_parts_give_the_result_of_one_block(volume, finished):
     whole = api.segment(volume[0], FAST, voxel_size=VOXEL_SIZE, membranes=volume[1])
     np.testing.assert_array_equal(read_volume(finished / "out/membranes.tif"), whole.membranes)
-    assert (read_volume(finished / "out/superpixels.tif") == whole.superpixels).mean() > 0.999
+    np.testing.assert_array_equal(read_volume(finished / "out/superpixels.tif"), whole.superpixels)
     assert distance(whole.neurons, read_volume(finished / "out/neurons.tif")) < 0.02
 
 
-def test_3d_superpixels_cross_blocks(tmp_path):
+def test_the_watersheds_tiles_leave_no_lines(volume):
+    whole = oversegment(volume[1], VOXEL_SIZE, WatershedConfig())
+    tiled = oversegment(volume[1], VOXEL_SIZE, WatershedConfig(), tiles=TilesConfig(side_px=100, halo_nm=200))
+    assert (tiled == whole).mean() > 0.995
+
+
+def test_3d_superpixels_cross_blocks_and_tiles(tmp_path):
     generator = np.random.default_rng(0)
     ids = KDTree(generator.uniform(0, 96, (60, 3))).query(np.moveaxis(np.indices((96,) * 3), 0, -1))[1]
     membranes = gaussian_filter(
@@ -90,6 +97,7 @@ def test_3d_superpixels_cross_blocks(tmp_path):
         voxel_size_nm=[20] * 3,
         blocks={"shape": [48, 50, 64]},
         format="zarr",
+        tiles={"side_px": 8 * 48, "halo_nm": 400},
     )
     steercut("run", "run.yaml", cwd=tmp_path)
     whole = api.segment(raw, FAST, voxel_size=(20,) * 3, membranes=membranes)

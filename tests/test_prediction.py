@@ -46,9 +46,14 @@ def test_tiles_with_the_full_halo_equal_the_whole(untrained, shape):
 @pytest.mark.parametrize("voxel_size", [VOXEL_SIZE, (50, 2.3, 7), (9, 9, 9)])
 def test_blocks_equal_the_whole_at_any_voxel_size(untrained, voxel_size):
     tissue = noise(8, 90, 101)
-    whole, grid = untrained.predict(tissue, voxel_size), Grid(tissue.raw.shape, (5, 77, 60))
+    tiled, grid = (
+        replace(untrained, tile_px=64 if voxel_size[0] == 50 else 256),
+        Grid(tissue.raw.shape, (5, 77, 60)),
+    )
+    whole = tiled.predict(tissue, voxel_size)
+    np.testing.assert_allclose(whole, untrained.predict(tissue, voxel_size), atol=1e-5)
     for box in (grid.box(0), grid.box(len(grid) - 1)):
-        np.testing.assert_allclose(untrained.predict(tissue, voxel_size, box), whole[box], atol=1e-5)
+        np.testing.assert_array_equal(tiled.predict(tissue, voxel_size, box), whole[box])
 
 
 def test_isotropic_volumes_are_seen_across_every_axis(untrained):

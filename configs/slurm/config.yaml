@@ -1,5 +1,5 @@
 # Each job goes to Slurm: steercut run CONFIG --profile slurm
-# The resources suit the default blocks, eight to a job. Add your account and partition to a copy of
+# The resources suit the default blocks, four to a job. Add your account and partition to a copy of
 # this folder, or give them as --default-resources slurm_account=... slurm_partition=...
 executor: slurm
 jobs: 200

@@ -4,11 +4,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Protocol
 
 import numpy as np
 
 Box = tuple[slice, ...]
 Shape = tuple[int, ...]
+
+
+class Readable(Protocol):
+    """An array, in memory or on disk."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, box: Box, /) -> np.ndarray: ...
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -36,6 +46,12 @@ def grown(box: Box, margin: Sequence[int], shape: Sequence[int]) -> Box:
 def within(box: Box, outer: Box) -> Box:
     """Return where `box` lies in an array that holds `outer`."""
     return box_at(np.subtract(corner_of(box), corner_of(outer)).tolist(), shape_of(box))
+
+
+def overlap(first: Box, second: Box) -> Box:
+    return tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
+    )
 
 
 def sections_of(shape: Shape, voxels: int = 2**25) -> list[Box]:

@@ -1,6 +1,7 @@
 """Every setting and its default. docs/configuration.md describes them for users."""
 
 import difflib
+import math
 import re
 from collections.abc import Mapping
 from itertools import combinations
@@ -79,6 +80,7 @@ Probability = Annotated[float, Field(gt=0, lt=1)]
 KernelSize = Annotated[Literal[3, 5, 7, 9, 11], BeforeValidator(TypeAdapter(int).validate_python)]
 
 STRIDE_NM = 8.0
+WIDEST_HALO_PX = {True: 384, False: 40}  # For sections, and in 3D.
 MOST_STEPS = 10**7
 FIXED_BY_A_MODEL = frozenset(
     {"model_output", "start_from", "split", "network", "training", "watershed", "forests"}
@@ -150,8 +152,22 @@ class VolumeConfig(SourceConfig):
 
 class BlocksConfig(Settings):
     shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
-    per_job: PositiveInt = 8
-    halo_nm: PositiveFloat = 512.0
+    per_job: PositiveInt = 4
+
+
+class TilesConfig(Settings):
+    """The watershed's tiles. In 3D they are an eighth as wide, with a narrower halo, for the same memory."""
+
+    side_px: PositiveInt = 2048
+    halo_nm: PositiveFloat = 768.0
+
+    def shape(self, per_section: bool) -> tuple[int, int, int]:
+        side = self.side_px if per_section else max(self.side_px // 8, 1)
+        return 2**40 if per_section else side, side, side
+
+    def halo(self, voxel_size_nm: VoxelSize, per_section: bool) -> tuple[int, int, int]:
+        z, y, x = (min(math.ceil(self.halo_nm / nm), WIDEST_HALO_PX[per_section]) for nm in voxel_size_nm)
+        return 0 if per_section else z, y, x
 
 
 class NetworkConfig(Settings):
@@ -265,6 +281,7 @@ class Config(Recipe):
     voxel_size_nm: VoxelSize | None = None
     split: SplitConfig | None = None
     blocks: BlocksConfig = BlocksConfig()
+    tiles: TilesConfig = TilesConfig()
     multicut: MulticutConfig = MulticutConfig()
 
     @model_validator(mode="after")

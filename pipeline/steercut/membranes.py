@@ -1,7 +1,7 @@
 """Predict membranes plane by plane, at the network's pixel size: whole where one fits, else in tiles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Self
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sfcnn import SteerableUNet
-from steercut.boxes import Box, shape_of, whole, within
+from steercut.boxes import Box, Grid, overlap, shape_of, whole, within
 from steercut.config import HardwareConfig, PredictionConfig, VoxelSize, is_serial
 from steercut.errors import InputError
 from steercut.hardware import autocast, choose_device
@@ -36,7 +36,7 @@ def load_network(model: Model) -> SteerableUNet:
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:
-    """Lengths in pixels are the network's own, which measure `pixel_nm` along y and x."""
+    """The network's pixels measure `pixel_nm`. `tile_px` bounds a tile in those and in the volume's."""
 
     network: SteerableUNet
     pixel_nm: tuple[float, float]
@@ -67,32 +67,46 @@ class Predictor:
         box: Box | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> np.ndarray:
-        """Return P(membrane) in a box. Isotropic volumes get the mean over planes across each axis."""
+        """Return P(membrane) in a box. Isotropic volumes get the mean over planes across each axis.
+
+        Tiles are fixed in the volume, so a voxel's value does not depend on the box.
+        """
         shape = tissue.raw.shape
         box = box or whole(shape)
         normals = (0,) if is_serial(voxel_size_nm, shape) else (0, 1, 2)
-        views = max(self.views // len(normals), 1)
-        halo, mirror = self._on_grid(self.halo_px), self._on_grid(self.mirror_px)
+        grid = Grid(shape, (self.tile_px if len(normals) == 1 else max(self.tile_px // 4, 1),) * 3)
+        tasks = list(product(normals, map(grid.box, grid.touching(box))))
         self.network.to(choose_device(self.hardware)).eval()
 
         membranes = np.zeros(shape_of(box), np.float32)
-        for normal in normals:
-            in_plane, source = [i for i in range(3) if i != normal], list(box)
-            rows, columns = (
-                Axis(shape[i], box[i], zoom_between(voxel_size_nm[i], nm), self.network.grid_px, halo, mirror)
-                for i, nm in zip(in_plane, self.pixel_nm, strict=True)
+        for done, (normal, tile) in enumerate(tasks):
+            wanted = overlap(tile, box)
+            tile = (*tile[:normal], wanted[normal], *tile[normal + 1 :])
+            kept = tuple(part for axis, part in enumerate(within(wanted, tile)) if axis != normal)
+            totals = np.moveaxis(membranes[within(wanted, box)], normal, 0)
+            planes = self._predict_tile(
+                tissue, voxel_size_nm, tile, normal, max(self.views // len(normals), 1)
             )
-            source[in_plane[0]], source[in_plane[1]] = rows.source, columns.source
-            planes = np.moveaxis(tissue.image(tuple(source)), normal, 0)
-            for index, (plane, total) in enumerate(
-                zip(planes, np.moveaxis(membranes, normal, 0), strict=True)
-            ):
-                if plane.any():
-                    image = resampled(plane, rows.to_network, columns.to_network)
-                    total += resampled(self._predict_plane(image, views), rows.to_core, columns.to_core)
-                on_progress((normal + (index + 1) / len(planes)) / len(normals))
-        membranes /= len(normals)
+            for index, plane in enumerate(planes):
+                totals[index] += plane[kept] / len(normals)
+                on_progress((done + (index + 1) / len(totals)) / len(tasks))
         return membranes.clip(0, 1, out=membranes)
+
+    def _predict_tile(
+        self, tissue: Tissue, voxel_size_nm: VoxelSize, tile: Box, normal: int, views: int
+    ) -> Iterator[np.ndarray]:
+        in_plane, source = [axis for axis in range(3) if axis != normal], list(tile)
+        margins = self.network.grid_px, self._on_grid(self.halo_px), self._on_grid(self.mirror_px)
+        rows, columns = (
+            Axis(tissue.raw.shape[axis], tile[axis], zoom_between(voxel_size_nm[axis], nm), *margins)
+            for axis, nm in zip(in_plane, self.pixel_nm, strict=True)
+        )
+        source[in_plane[0]], source[in_plane[1]] = rows.source, columns.source
+        for plane in np.moveaxis(tissue.image(tuple(source)), normal, 0):
+            image = resampled(plane, rows.to_network, columns.to_network)
+            yield resampled(
+                self._predict_plane(image, views) if plane.any() else image, rows.to_core, columns.to_core
+            )
 
     def predict_stacks(self, stacks: Sequence[Labelled]) -> list[np.ndarray]:
         return [self.predict(Tissue.in_memory(stack.raw), stack.voxel_size_nm) for stack in stacks]
@@ -133,9 +147,10 @@ class Predictor:
         tissue, grid, full = Tissue.in_memory(raw), self.network.grid_px, self.network.receptive_radius_px
         exact = replace(self, hardware=self.hardware.model_copy(update={"precision": "float32"}), mirror_px=0)
         uncut = replace(exact, halo_px=full).predict(tissue, voxel_size_nm)
-        half = int(min(raw.shape[1:]) * voxel_size_nm[2] / self.pixel_nm[1]) // 2
+        half_px = min(raw.shape[1:]) // 2
+        half = int(half_px * voxel_size_nm[2] / self.pixel_nm[1])
         for halo in range(step := max(grid, 32), min(half - step, full), step):
-            cut = replace(exact, tile_px=half - halo, halo_px=halo).predict(tissue, voxel_size_nm)
+            cut = replace(exact, tile_px=half_px, halo_px=halo).predict(tissue, voxel_size_nm)
             if np.abs(cut - uncut).max() < HALO_TOLERANCE:
                 return halo
         return full

@@ -14,9 +14,9 @@ def zoom_between(pixel_nm: float, network_pixel_nm: float) -> float:
 
 
 class Axis:
-    """The part `core` of an axis of `size` pixels, with the context that predicting it takes.
+    """The tile `core` of an axis of `size` pixels, with the context that predicting it takes.
 
-    The network's pixels are laid out from the volume's start, so every block samples the same
+    The network's pixels are laid out from the volume's start, so every tile samples the same
     points and pools the same squares.
     """
 

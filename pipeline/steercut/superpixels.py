@@ -1,20 +1,19 @@
 """Cut a membrane map into superpixels: Beier et al.'s watershed on the signed distance transform.
 
-A superpixel's id is one more than its seed's index in the flattened volume. Blocks that overlap
+A superpixel's id is one more than its seed's index in the flattened volume. Tiles that overlap
 find the same seeds, so their ids agree without stitching. 0 marks excluded voxels.
 """
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from bioimage_cpp.distance import distance_transform
 from bioimage_cpp.filters import gaussian_smoothing
 from bioimage_cpp.segmentation import label, watershed
 
-from steercut.boxes import Shape
-from steercut.config import VoxelSize, WatershedConfig
+from steercut.boxes import Box, Grid, Readable, Shape, corner_of, grown, overlap, shape_of, whole, within
+from steercut.config import TilesConfig, VoxelSize, WatershedConfig
 from steercut.parallel import thread_map
 
 # On coarse pixels, the steps of the grid would each make a seed.
@@ -22,30 +21,46 @@ FEWEST_SEED_SIGMA_PX, FEWEST_FLOOD_SIGMA_PX = 1.5, 1.0
 
 
 def oversegment(
-    membranes: np.ndarray,
+    membranes: Readable,
     voxel_size_nm: VoxelSize,
     config: WatershedConfig,
     *,
     per_section: bool = True,
-    is_excluded: np.ndarray | None = None,
-    corner: Shape = (0, 0, 0),
-    volume_shape: Shape | None = None,
+    is_excluded: Readable | None = None,
+    tiles: TilesConfig | None = None,
+    box: Box | None = None,
     threads: int | None = None,
 ) -> np.ndarray:
-    """Label (z, y, x), which may be the block at `corner` of a larger volume."""
-    superpixels = np.empty(membranes.shape, np.uint64)
-    axes, spacing = slice(int(per_section), None), list(voxel_size_nm)[per_section:]
+    """Label a box of (z, y, x). Tiles are fixed in the volume, so a voxel's id does not depend on the box."""
+    shape, tiles = membranes.shape, tiles or TilesConfig()
+    box, grid, halo = (
+        box or whole(shape),
+        Grid(shape, tiles.shape(per_section)),
+        tiles.halo(voxel_size_nm, per_section),
+    )
+    superpixels = np.empty(shape_of(box), np.uint64)
+    cores = 1 if per_section else threads or os.cpu_count() or 1
 
-    def cut(part: Any) -> None:
-        excluded = is_excluded[part] if is_excluded is not None and is_excluded[part].any() else None
-        cores = 1 if per_section else threads or os.cpu_count() or 1
-        regions, seeds = _watershed(membranes[part], excluded, spacing, config, cores)
-        points = np.full((len(seeds), 3), part if isinstance(part, int) else 0)
-        points[:, axes] = seeds
-        ids = ids_of_seeds(points + corner, volume_shape or membranes.shape)
-        np.take(np.r_[0, ids].astype(np.uint64), regions, out=superpixels[part], mode="clip")
+    def cut(tile: Box, probabilities: np.ndarray, excluded: np.ndarray) -> None:
+        """Flood one tile with its halo, of which the arrays are."""
+        outer, wanted, flat = grown(tile, halo, shape), overlap(tile, box), 0 if per_section else slice(None)
+        spacing = list(voxel_size_nm)[per_section:]
+        regions, seeds = _watershed(
+            probabilities[flat], excluded[flat] if excluded.any() else None, spacing, config, cores
+        )
+        ids = ids_of_seeds(np.pad(seeds, [(0, 0), (int(per_section), 0)]) + corner_of(outer), shape)
+        kept = regions.reshape(shape_of(outer))[within(wanted, outer)]
+        superpixels[within(wanted, box)] = np.r_[0, ids].astype(np.uint64)[kept]
 
-    thread_map(cut, range(len(membranes)) if per_section else [slice(None)], threads)
+    for tile in map(grid.box, grid.touching(box)):
+        tile = (overlap(tile, box)[0], *tile[1:]) if per_section else tile
+        outer = grown(tile, halo, shape)
+        excluded = np.zeros(shape_of(outer), bool) if is_excluded is None else is_excluded[outer]
+        tasks = [(tile, membranes[outer], excluded)]
+        if per_section:
+            sections = [(slice(z, z + 1), *tile[1:]) for z in range(tile[0].start, tile[0].stop)]
+            tasks = list(zip(sections, tasks[0][1][:, None], excluded[:, None], strict=True))
+        thread_map(lambda task: cut(*task), tasks, threads)
     return superpixels
 
 

@@ -6,11 +6,11 @@ neurons run through. What is left blank, such as a black border, belongs to no n
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
-from steercut.boxes import Box, Shape, grown, whole, within
+from steercut.boxes import Box, Readable, grown, whole, within
 from steercut.parallel import compiled
 
 BLANK_PX = 48  # Noise keeps tissue from holding one value for this long.
@@ -21,13 +21,6 @@ SURVEY_MARGIN = (2, BLANK_PX, BLANK_PX)
 DAMAGED_LIKENESS, FEWEST_BINS, RELATED_LIKENESS = 0.2, 256, 0.25
 BLURRED_ROUGHNESS = 0.5  # Of the usual one, both in itself and relative to the section's contrast.
 COUNT, SUM, SQUARES, ROUGHNESS, CONTRAST, BINS, LIKENESS = 0, 1, 2, 3, 4, slice(5, 7), slice(7, 9)
-
-
-class Readable(Protocol):
-    @property
-    def shape(self) -> Shape: ...
-
-    def __getitem__(self, box: Box, /) -> np.ndarray: ...
 
 
 def find_blank(raw: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ MOST_TIFF_VOXELS, MOST_TIFF_SECTION_PIXELS = (
 LARGEST_DEFAULT_TIFF_VOXELS = 2**28
 # Measured, and rounded up. The copy of the raw volume comes on top of the work's bytes.
 WORK_BYTES_PER_VOXEL, RESULT_BYTES_PER_VOXEL = 5, {"tif": 12, "h5": 5, "zarr": 0}
-BASE_MEMORY_BYTES, MEMORY_BYTES_PER_VOXEL = 2**30, 50
+BASE_MEMORY_BYTES, MEMORY_BYTES_PER_VOXEL = 2**30, 30
 
 
 def suits_tiff(layout: Layout) -> bool:

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from steercut.boxes import Grid, Shape
-from steercut.config import BlocksConfig, is_serial
+from steercut.config import BlocksConfig, TilesConfig, is_serial
 from steercut.volumes.writing import Frame
 
-# For serial sections, and for 3D superpixels.
-BLOCK_SHAPES = {True: (32, 1024, 1024), False: (256, 256, 256)}
-CHUNK_SHAPES = {True: (4, 512, 512), False: (64, 128, 128)}
-WIDEST_HALO_PX = {True: 256, False: 48}
-GRAPH_HALOS = 3  # An edge's context reaches this many halos from its block.
+BLOCK_VOXELS, SLAB_DEPTHS = 2**25, (16, 128)
+CHUNK_SHAPES = {True: (4, 512, 512), False: (64, 128, 128)}  # For serial sections, and for 3D superpixels.
+GRAPH_HALOS = 3  # An edge's context reaches this many halos from its tile.
 
 
 @dataclass(frozen=True)
 class Layout:
     frame: Frame
     config: BlocksConfig
+    tiles: TilesConfig
 
     @property
     def shape(self) -> Shape:
@@ -31,7 +30,12 @@ class Layout:
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid(self.shape, self.config.shape or BLOCK_SHAPES[self.per_section])
+        """By default a block is one of the watershed's tiles, or a run of sections of one."""
+        depth, *sides = TilesConfig().shape(self.per_section)
+        if self.per_section:
+            fitting = BLOCK_VOXELS // math.prod(map(min, sides, self.shape[1:]))
+            depth = min(max(fitting // 4 * 4, SLAB_DEPTHS[0]), SLAB_DEPTHS[1])
+        return Grid(self.shape, self.config.shape or (depth, *sides))
 
     @property
     def chunk_shape(self) -> Shape:
@@ -47,13 +51,17 @@ class Layout:
 
     @property
     def halo(self) -> Shape:
-        """What the watershed sees beyond its block."""
-        widest = WIDEST_HALO_PX[self.per_section]
-        z, y, x = (min(math.ceil(self.config.halo_nm / nm), widest) for nm in self.frame.voxel_size_nm)
-        return 0 if self.per_section else z, y, x
+        """How far beyond a block its tiles and their halos may reach."""
+        tile, halo = (
+            self.tiles.shape(self.per_section),
+            self.tiles.halo(self.frame.voxel_size_nm, self.per_section),
+        )
+        axes = zip(self.grid.block_shape, tile, halo, strict=True)
+        return tuple(px and px + (side if block % side else 0) for block, side, px in axes)
 
     def graph_margin(self, hops: int) -> Shape:
-        z, y, x = (GRAPH_HALOS * px for px in self.halo)
+        plain = self.tiles.halo(self.frame.voxel_size_nm, self.per_section)
+        z, y, x = (reach + (GRAPH_HALOS - 1) * px for reach, px in zip(self.halo, plain, strict=True))
         return z or hops, y, x
 
     @property

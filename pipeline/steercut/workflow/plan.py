@@ -51,9 +51,12 @@ class Plan:
         self.layouts: dict[str, Layout] = {}
         for name, volume in self.volumes.items():
             if self.is_made and name in built_in:
-                self.layouts[name] = Layout(self._frame_to_be_made(volume), config.blocks)
+                self.layouts[name] = Layout(self._frame_to_be_made(volume), config.blocks, config.tiles)
             elif source := open_source(volume, self.faults):
-                self.sources[name], self.layouts[name] = source, Layout(source.frame, config.blocks)
+                self.sources[name], self.layouts[name] = (
+                    source,
+                    Layout(source.frame, config.blocks, config.tiles),
+                )
         for name, layout in self.layouts.items():
             with noted_in(self.faults):
                 estimates.require_feasible(layout, self.format_of(name), str(self.volumes[name].raw))

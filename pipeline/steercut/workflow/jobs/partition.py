@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steercut.boxes import corner_of, grown, shape_of, within
+from steercut.boxes import corner_of, grown, shape_of
 from steercut.config import MulticutConfig, WatershedConfig
 from steercut.corrections import Constraints, constraints_of, read_corrections
 from steercut.costs.edge_costs import judge_edges
@@ -23,17 +23,16 @@ from steercut.workflow.storage import load_table, save_table
 def superpixels(job: Job) -> None:
     store, layout = job.store, job.store.layout
     for _, box in job.each_block("cutting superpixels"):
-        outer = grown(box, layout.halo, layout.shape)
         store["superpixels"][box] = oversegment(
-            store["membranes"][outer],
+            store["membranes"],
             layout.frame.voxel_size_nm,
             WatershedConfig(**job.params.watershed),
             per_section=layout.per_section,
-            is_excluded=store["excluded"][outer],
-            corner=corner_of(outer),
-            volume_shape=layout.shape,
+            is_excluded=store["excluded"],
+            tiles=layout.tiles,
+            box=box,
             threads=job.threads,
-        )[within(box, outer)]
+        )
 
 
 def features(job: Job) -> None:

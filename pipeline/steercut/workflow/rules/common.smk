@@ -72,8 +72,9 @@ def gap_margin(layout):
 
 
 def context_margin(layout):
-    """The network's halo is not known before training, so this allows for a block on every side."""
-    return tuple(map(max, layout.grid.block_shape, (LONGEST_GAP, 1024, 1024)))
+    """A tile's reach, and ample room for the network's halo, which is not known before training."""
+    reach = plan.config.prediction.tile_px + 1024
+    return (LONGEST_GAP, reach, reach) if layout.per_section else (reach // 4,) * 3
 
 
 def graph_margin(layout):

@@ -31,6 +31,7 @@ rule superpixels:
     threads: workflow.cores
     params:
         watershed=watershed,
+        **plan.settings("tiles"),
     run:
         run_job("partition:superpixels", plan, locals())
 
