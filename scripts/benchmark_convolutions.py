@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,10 +24,10 @@ from torch.nn.functional import conv2d
 import sfcnn
 from sfcnn.routes import prefers_fourier
 from sfcnn.unet import Block
-from steercut.config import NetworkConfig
 from steercut.hardware import keep_freed_memory
 
 app = typer.Typer(add_completion=False)
+NARROW: dict[str, Any] = {"fields": (4, 6, 8, 12, 16), "kernel_size": 5, "input_kernel_size": 7, "dropout": 0}
 
 
 class Bank(nn.Module):
@@ -85,7 +86,7 @@ def measure(
 ) -> dict[str, float]:
     """Only the convolutions differ between routes: norms, pooling and the head are shared."""
     warnings.simplefilter("ignore")
-    network = sfcnn.SteerableUNet(**(NetworkConfig().model_dump() if narrow else {}))
+    network = sfcnn.SteerableUNet(**(NARROW if narrow else {}))
     for block in [module for module in network.modules() if isinstance(module, Block)]:
         block.conv = {"e2cnn": E2cnn, "bank": Bank, "sfcnn": lambda conv: conv}[route](block.conv)
     network.to(device)

@@ -26,12 +26,12 @@ from steercut.training.targets import Labelled
 app = typer.Typer(add_completion=False)
 BIASES = (0.3, 0.4, 0.5, 0.6, 0.7)
 RESAMPLES, SECTIONS_PER_DRAW = 10_000, 3  # Neighbouring sections share their errors.
-# Networks of the same recipe, with as many steps as two minutes on one core allow.
+# Networks of the same recipe, with as many steps as 90 seconds on one core allow.
 ABLATION = {
-    1: ((32, 48, 64, 96, 128), 0),
-    4: ((8, 12, 16, 24, 32), 0),
-    8: ((6, 8, 12, 16, 24), 0),
-    17: ((4, 6, 8, 12, 16), 0),
+    1: ((32, 48, 64, 96, 128), 700),
+    4: ((8, 12, 16, 24, 32), 830),
+    8: ((6, 8, 12, 16, 24), 510),
+    17: ((4, 6, 8, 12, 16), 470),
 }
 
 
