@@ -57,7 +57,7 @@ def distance(first, second):
 def volume():
     raw, labels = make_phantom(8, 256, seed=2)
     membranes = blurred_membranes(labels)
-    raw[4], raw[:, :, :20] = 0, 0
+    raw[4], raw[:, :, :20], raw[:4, :128, :128] = 0, 0, 0  # The first block is empty.
     return raw, membranes
 
 

@@ -158,3 +158,9 @@ def test_a_wide_network_is_exported_as_coefficients(tmp_path, monkeypatch):
     )
     one_bank_bytes = 4 * (24 * 17 * 7) ** 2
     assert api.export(tmp_path / "wide", tmp_path / "wide.zip").stat().st_size < one_bank_bytes / 8
+
+
+def test_a_blank_volume_gives_no_neurons(tmp_path):
+    write_stack(tmp_path / "raw.tif", np.zeros((2, 40, 40), np.uint8))
+    assert "sections 0, 1" in steercut("segment", "raw.tif", "-o", "out", *SIZE_OPTION, cwd=tmp_path)
+    assert not read_volume(tmp_path / "out/neurons.tif").any()

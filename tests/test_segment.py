@@ -58,14 +58,17 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-@pytest.mark.parametrize("has_membranes", [False, True])
-def test_neurons_run_through_damaged_sections(stack, kind, has_membranes):
-    raw, membranes = stack[0].copy(), stack[1].copy()
-    clean = segment(raw, membranes=membranes) if has_membranes else stack[2]
+@pytest.mark.parametrize("is_real", [False, True])
+def test_neurons_run_through_damaged_sections(stack, kind, is_real, request):
+    """The phantom comes with membranes, and the real stack goes through the network."""
+    clean = request.getfixturevalue("isbi")[0][10:19, :256, :256] if is_real else stack[0]
+    raw, outside = clean.copy(), [0, 1, 2, 5, 6, 7, 8]
     DAMAGE[kind](raw)
-    membranes[raw != stack[0]] = 0
-    found, outside = segment(raw, membranes=membranes if has_membranes else None), [0, 1, 2, 5, 6, 7, 8]
-    assert distance(clean.neurons[outside], found.neurons[outside]) < 0.6  # Cutting all in two gives 1 bit.
+    before = segment(clean, membranes=None if is_real else stack[1]).neurons[outside]
+    after = segment(raw, membranes=None if is_real else stack[1] * (raw == clean)).neurons[outside]
+    errors = steercut.score(before, after).in_3d
+    assert errors.vi_split < 0.5  # Cutting every neuron in two gives nearly 1 bit.
+    assert errors.vi_merge < 0.3
 
 
 @pytest.mark.parametrize("value", [0, 255])

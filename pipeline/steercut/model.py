@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from steercut.costs.edge_costs import Forests
 
 FORMAT_VERSION = 2
+FOREST_KINDS = ("local", "z", "lifted")
 
 
 class Epoch(Settings):
@@ -94,7 +95,7 @@ class Model:
         if self.header.edges is None:
             return None
         constants = {name: value for name, value in self.header.edges if name != "watershed"}
-        trees = {kind: Forest(**part) for kind in ("local", "z", "lifted") if (part := self.part(f"{kind}/"))}
+        trees = {kind: Forest(**part) for kind in FOREST_KINDS if (part := self.part(f"{kind}/"))}
         if not all(forest.is_sound() for forest in trees.values()):
             raise InputError("The model's forests are damaged. Copy the file again, or train anew.")
         return Forests(trees=trees, **constants)
@@ -104,7 +105,10 @@ class Model:
         tables = {
             f"{kind}/{k}": v for kind, trees in forests.trees.items() for k, v in trees._asdict().items()
         }
-        return Model(self.header.model_copy(update={"edges": edges}), self.arrays | tables)
+        network = {
+            name: array for name, array in self.arrays.items() if name.partition("/")[0] not in FOREST_KINDS
+        }
+        return Model(self.header.model_copy(update={"edges": edges}), network | tables)
 
 
 def save_model(path: Path, model: Model) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from steercut.boxes import Box, Readable, grown, whole, within
 from steercut.parallel import compiled
@@ -19,7 +20,7 @@ THUMBNAIL_BIN_PX = 8
 SURVEY_MARGIN = (2, BLANK_PX, BLANK_PX)
 # A section is damaged if its best likeness to a near one is under this share of the usual one.
 DAMAGED_LIKENESS, FEWEST_BINS, RELATED_LIKENESS = 0.2, 256, 0.25
-BLURRED_ROUGHNESS = 0.5  # Of the usual one, both in itself and relative to the section's contrast.
+BLURRED_ROUGHNESS = 0.5  # Of that nearby, both in itself and relative to the section's contrast.
 COUNT, SUM, SQUARES, ROUGHNESS, CONTRAST, BINS, LIKENESS = 0, 1, 2, 3, 4, slice(5, 7), slice(7, 9)
 
 
@@ -111,14 +112,13 @@ class Exposure:
         best, known = np.fmax.reduce([*ahead.T, *behind]), ahead[np.isfinite(ahead[:, 0]), 0]
         usual = np.quantile(known, 0.75) if len(known) else 0
         is_unlike = (best < DAMAGED_LIKENESS * usual) & (usual > RELATED_LIKENESS)
-        is_blurred = is_judged = np.isfinite(best)
+        is_blurred = np.isfinite(best)
         for roughness in (
             sums[:, ROUGHNESS] / count,
             sums[:, ROUGHNESS] / np.maximum(sums[:, CONTRAST], 1e-30),
         ):
-            is_blurred = is_blurred & (
-                roughness < BLURRED_ROUGHNESS * np.median(roughness[is_judged] if is_judged.any() else 0)
-            )
+            nearby = sliding_window_view(np.pad(roughness, LONGEST_GAP, "reflect"), 2 * LONGEST_GAP + 1)
+            is_blurred &= roughness < BLURRED_ROUGHNESS * np.median(nearby, axis=1)
         return cls(
             mean=mean,
             deviation=np.where(deviation > 0, deviation, 1),

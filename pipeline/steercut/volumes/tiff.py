@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from xml.etree import ElementTree
@@ -54,14 +55,14 @@ def _open_series(path: Path, tiff: tifffile.TiffFile, index: int) -> Stored:
         end = max(map(sum, zip(last.dataoffsets, last.databytecounts, strict=True)))  # type: ignore[union-attr]
     if end > path.stat().st_size and not series.is_multifile:
         raise ValueError(f"its header describes {end:,} bytes, but it has {path.stat().st_size:,}")
-    is_small = series.nbytes <= WHOLE_READ_BYTES
+    is_small, stamp = series.nbytes <= WHOLE_READ_BYTES, (path.stat().st_ctime_ns, path.stat().st_size)
 
     def read(box: Box) -> np.ndarray:
         if offset is not None:  # Mapped anew, so that pages already read leave memory.
             return np.array(np.memmap(path, dtype, "r", offset, shape)[box])
+        if is_small:
+            return _decoded(path.absolute(), index, stamp)[box].copy()
         with _logged_errors_raised():
-            if is_small:
-                return tifffile.imread(path, series=index)[box]
             return tifffile.imread(path, series=index, level=0, selection=box)
 
     axes, spacing = _axes(series.axes, shape), _spacing_nm(tiff, series.keyframe, index)
@@ -74,6 +75,13 @@ def _open_series(path: Path, tiff: tifffile.TiffFile, index: int) -> Stored:
         origin_nm=list(map(_origin_nm(tiff, spacing).get, axes)),
         is_white_zero=series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE and dtype.kind != "b",
     )
+
+
+@lru_cache(maxsize=2)
+def _decoded(path: Path, series: int, stamp: tuple[int, int]) -> np.ndarray:
+    """Checks and jobs each read a small file. `stamp` tells its versions apart."""
+    with _logged_errors_raised():
+        return tifffile.imread(path, series=series)
 
 
 def _axes(letters: str, shape: tuple[int, ...]) -> str:

@@ -13,7 +13,7 @@ from steercut.errors import InputError, noted_in
 from steercut.files import write_text
 from steercut.model import Header, load_header
 from steercut.sources import Source, open_source
-from steercut.volumes import locate, signature
+from steercut.volumes import signature
 from steercut.volumes.writing import Frame
 from steercut.workflow import estimates
 from steercut.workflow.layout import Layout
@@ -45,6 +45,14 @@ class Plan:
         if given_model := config.model or config.start_from:
             with noted_in(self.faults):
                 self.header = load_header(given_model)
+        if (
+            config.start_from
+            and self.header
+            and self.header.edges
+            and "watershed" not in config.model_fields_set
+        ):
+            # Fine-tuning may keep the forests, which need their own superpixels.
+            self.config = config.model_copy(update={"watershed": self.header.edges.watershed})
         pairs = [] if self.is_made else self.training
         self.training_sources = [s for p in pairs if (s := open_source(p, self.faults, to_labels=True))]
         self.sources: dict[str, Source] = {}
@@ -132,7 +140,7 @@ class Plan:
         values = source.model_dump(mode="json", exclude=unread | files)
         for role in roles:
             if (path := getattr(source, role)) and not (self.is_made and path in self.dataset_files):
-                values[role] = [path.name, *map(str, locate(path)[1:]), signature(path)]
+                values[role] = [os.path.relpath(path, self.config.output), signature(path)]
         return values
 
     def settings(self, *keys: str) -> dict[str, Any]:
