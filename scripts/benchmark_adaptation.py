@@ -29,7 +29,6 @@ def show_3d(name: str, truth: np.ndarray, neurons: np.ndarray) -> None:
 
 def fine_tuned(name: str, raw: np.ndarray, labels: np.ndarray, **options: object) -> Model:
     if not (path := CACHE / f"{name}.safetensors").exists():
-        keep_freed_memory()
         steercut.train(raw, labels, path, **options)  # type: ignore[arg-type]
     return load_model(path)
 
@@ -42,6 +41,7 @@ def fib(data: Path) -> tuple[np.ndarray, np.ndarray]:
 def vnc(data: Path, start: str = "isbi2012", steps: int = 1000) -> None:
     """The shipped models untouched, and after fine-tuning on sections 0-4."""
     raw, mask = (read_volume(data / f"vnc/{name}.tif") for name in ("raw", "membranes"))
+    keep_freed_memory()
     tuned = fine_tuned(
         f"vnc-{start}", raw[:5], mask[:5], start_from=start, voxel_size=VNC_NM, training={"steps": steps}
     )
@@ -62,10 +62,11 @@ def vnc(data: Path, start: str = "isbi2012", steps: int = 1000) -> None:
 
 
 @app.command()
-def isotropic(data: Path, steps: int = 1500) -> None:
+def isotropic(data: Path, steps: int = 1000) -> None:
     """Train on the first part of fib-medulla and segment the rest. elf gets the same membranes and labels."""
     (raw, truth), rest = fib(data), slice(FIB_KNOWN, None)
     options = {"start_from": "isbi2012-fast", "voxel_size": FIB_NM, "training": {"steps": steps}}
+    keep_freed_memory()
     model = fine_tuned("fib", raw[:FIB_KNOWN], truth[:FIB_KNOWN], **options)
     membranes = steercut.segment(raw[rest], model, voxel_size=FIB_NM).membranes
     ours, seconds = timed(lambda: steercut.segment(raw[rest], model, membranes=membranes, voxel_size=FIB_NM))

@@ -17,7 +17,7 @@ from steercut.config import TilesConfig, VoxelSize, WatershedConfig
 from steercut.parallel import thread_map
 
 # On coarse pixels, the steps of the grid would each make a seed.
-FEWEST_SEED_SIGMA_PX, FEWEST_FLOOD_SIGMA_PX = 1.5, 1.0
+FEWEST_SEED_SIGMA_PX = 1.5
 
 
 def oversegment(
@@ -86,7 +86,7 @@ def _watershed(
     if is_excluded is not None:
         is_membrane |= is_excluded
 
-    def smooth(image: np.ndarray, sigma_nm: float, fewest_px: float) -> np.ndarray:
+    def smooth(image: np.ndarray, sigma_nm: float, fewest_px: float = 0) -> np.ndarray:
         return gaussian_smoothing(
             image.astype(np.float32, copy=False), [max(sigma_nm / nm, fewest_px) for nm in spacing]
         )
@@ -102,7 +102,7 @@ def _watershed(
             reliefs["distance"] = -_signed_distance(is_membrane, spacing, threads)
         is_seed = _is_local_maximum(-smooth(reliefs[seeds_from], config.seed_sigma_nm, FEWEST_SEED_SIGMA_PX))
         seeds = label(is_seed if is_included is None else is_seed & is_included).astype(np.uint32)
-        relief = smooth(reliefs[config.flood], config.flood_sigma_nm, FEWEST_FLOOD_SIGMA_PX)
+        relief = smooth(reliefs[config.flood], config.flood_sigma_nm)
         regions = watershed(relief, seeds, mask=is_included)
     voxels = np.flatnonzero(seeds)
     firsts = voxels[np.unique(seeds.ravel()[voxels], return_index=True)[1]]

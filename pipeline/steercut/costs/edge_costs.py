@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Forests:
     """The two numbers are fixed at training time, so a crop's edges cost what the volume's do."""
 
     config: ForestConfig
-    trees: dict[str, Forest]  # "local" and "lifted"; "z" if there were edges between sections
+    trees: dict[str, Forest]  # "local"; for sections also "lifted" and, given several, "z"
     per_section: bool
     largest_z_overlap_nm2: float
     local_per_lifted_edge: float
@@ -30,54 +31,55 @@ class Forests:
 def fit_forests(
     examples: Sequence[truth.Example], config: ForestConfig, *, seed: int, threads: int | None = None
 ) -> Forests:
-    trees = {}
-
-    def fit(kind: str, rows: list[Rows], **options: int) -> list[np.ndarray]:
-        """Return probabilities as honest as those of a new volume: no row votes on itself."""
-        features, is_cut, is_clear = map(np.concatenate, zip(*rows, strict=True))
-        if is_cut[is_clear].all() or not is_cut[is_clear].any():
-            cut = np.count_nonzero(is_cut[is_clear])
-            raise InputError(
-                f"The {kind} forest has {cut} edges to cut and {is_clear.sum() - cut} to join, and "
-                "needs both. Give the forests more or larger sections, or train for longer."
-            )
-        trees[kind], unseen = fit_forest(
-            features[is_clear], is_cut[is_clear], seed=seed, threads=threads, **options
-        )
-        probabilities = np.empty(len(features))
-        probabilities[is_clear] = unseen
-        probabilities[~is_clear] = trees[kind].predict(features[~is_clear], threads)
-        return np.split(probabilities, np.cumsum([len(row[0]) for row in rows[:-1]], dtype=int))
-
-    tables = [example.table for example in examples]
-    cuts = [np.ones(len(table.edges)) for table in tables]
+    tables, trees = [example.table for example in examples], dict[str, Forest]()
+    fit, cuts = partial(_fit, seed=seed, threads=threads), [np.ones(len(table.edges)) for table in tables]
     for kind, count in (("local", config.trees), ("z", config.z_trees)):
         chosen = [table.is_z == (kind == "z") for table in tables]
         rows = [
             (e.table.features[c], *e.label(e.table.edges[c])) for e, c in zip(examples, chosen, strict=True)
         ]
         if kind == "local" or any(is_clear.any() for *_, is_clear in rows):
-            for cut, c, found in zip(
-                cuts, chosen, fit(kind, rows, trees=count, min_samples_leaf=3), strict=True
-            ):
-                cut[c] = found
+            trees[kind], unseen = fit(kind, rows, trees=count, min_samples_leaf=3)
+            for cut, is_chosen, probabilities in zip(cuts, chosen, unseen, strict=True):
+                cut[is_chosen] = probabilities
 
-    largest = max(float(table.z_overlap_nm2.max(initial=1)) for table in tables)
-    rows, n_lifted = [], 0
-    for example, table, cut in zip(examples, tables, cuts, strict=True):
-        costs = log_odds_of(cut) * _weights(table, config, largest)
-        pairs, features = lifted_features(table, costs, config.lifted_distance, threads)
-        known = (_sections_apart(table, pairs) == 0) | example.is_linked
-        rows.append((features[known], *example.label(pairs[known])))
-        n_lifted += len(pairs)
-    fit("lifted", rows, trees=config.lifted_trees, max_depth=10, min_samples_leaf=10)
+    largest, ratio = max(float(table.z_overlap_nm2.max(initial=1)) for table in tables), 0.0
+    if tables[0].per_section:  # In 3D, lifted edges split more than they mend.
+        rows, n_lifted = [], 0
+        for example, table, cut in zip(examples, tables, cuts, strict=True):
+            costs = log_odds_of(cut) * _weights(table, config, largest)
+            pairs, features = lifted_features(table, costs, config.lifted_distance, threads)
+            known = (_sections_apart(table, pairs) == 0) | example.is_linked
+            rows.append((features[known], *example.label(pairs[known])))
+            n_lifted += len(pairs)
+        trees["lifted"], _ = fit("lifted", rows, trees=config.lifted_trees, max_depth=10, min_samples_leaf=10)
+        ratio = sum(map(len, cuts)) / n_lifted
     return Forests(
         config=config,
         trees=trees,
         per_section=tables[0].per_section,
         largest_z_overlap_nm2=largest,
-        local_per_lifted_edge=sum(map(len, cuts)) / n_lifted,
+        local_per_lifted_edge=ratio,
     )
+
+
+def _fit(
+    kind: str, rows: list[Rows], *, threads: int | None, **options: int
+) -> tuple[Forest, list[np.ndarray]]:
+    """Also return each example's probabilities, as honest as a new volume's: no row votes on itself."""
+    features, is_cut, is_clear = map(np.concatenate, zip(*rows, strict=True))
+    if is_cut[is_clear].all() or not is_cut[is_clear].any():
+        cut = np.count_nonzero(is_cut[is_clear])
+        raise InputError(
+            f"The {kind} forest has {cut} edges to cut and {is_clear.sum() - cut} to join, and "
+            "needs both. Give the forests more or larger sections, or train for longer."
+        )
+    probabilities = np.empty(len(features))
+    forest, probabilities[is_clear] = fit_forest(
+        features[is_clear], is_cut[is_clear], threads=threads, **options
+    )
+    probabilities[~is_clear] = forest.predict(features[~is_clear], threads)
+    return forest, np.split(probabilities, np.cumsum([len(row[0]) for row in rows[:-1]], dtype=int))
 
 
 def judge_edges(
@@ -89,11 +91,14 @@ def judge_edges(
     """
     is_own = np.ones(table.n_nodes, bool) if is_own is None else is_own
     pairs, (log_odds, weights) = table.edges, statistics.judge(table)
-    if forests is not None and forests.per_section == table.per_section:
-        for kind in forests.trees.keys() - {"lifted"}:
+    if forests is not None and forests.per_section != table.per_section:
+        forests = None
+    for kind in ("local", "z"):
+        if forests and kind in forests.trees:
             rows = table.is_z == (kind == "z")
             log_odds[rows] = log_odds_of(forests.trees[kind].predict(table.features[rows], threads))
             weights[rows] = _weights(table, forests.config, forests.largest_z_overlap_nm2)[rows]
+    if forests and "lifted" in forests.trees:
         far, features = lifted_features(table, log_odds * weights, forests.config.lifted_distance, threads)
         far, features = far[wanted := is_own[far].any(axis=1)], features[wanted]
         pairs = np.concatenate([pairs, far])
@@ -111,6 +116,8 @@ def judge_edges(
 
 
 def _weights(table: EdgeTable, config: ForestConfig, largest_z_overlap_nm2: float) -> np.ndarray:
+    if not table.per_section:  # Faces in 3D differ a thousandfold in size.
+        return statistics.size_weights(table)
     by_overlap = config.z_weight * (table.z_overlap_nm2 / largest_z_overlap_nm2) ** config.z_area_power
     return np.where(table.is_z, by_overlap, 1)
 

@@ -15,12 +15,16 @@ def judge(table: EdgeTable) -> tuple[np.ndarray, np.ndarray]:
 
     A small region is more likely a fragment, so it joins across a stronger boundary.
     """
-    membrane, contact, overlap = table.features[:, [MEAN_MEMBRANE, CONTACT, OVERLAP_OF_UNION]].T.astype(float)
+    membrane, overlap = table.features[:, [MEAN_MEMBRANE, OVERLAP_OF_UNION]].T.astype(float)
     smaller_nm = table.node_features[table.edges, EXTENT].min(axis=1)
     log_odds = np.where(
         table.is_z,
         Z_BASE + Z_PER_MEMBRANE * membrane + Z_PER_OVERLAP * overlap,
         BASE + PER_MEMBRANE * membrane + PER_LOG_NM * np.log(smaller_nm),
     )
-    weights = (contact / UNIT_CONTACT_NM) ** (1 if table.per_section else 2)
-    return log_odds, np.where(table.is_z, Z_WEIGHT, 1) * weights
+    return log_odds, np.where(table.is_z, Z_WEIGHT, 1) * size_weights(table)
+
+
+def size_weights(table: EdgeTable) -> np.ndarray:
+    """Return each boundary's length or, in 3D, its area."""
+    return (table.features[:, CONTACT].astype(float) / UNIT_CONTACT_NM) ** (1 if table.per_section else 2)
