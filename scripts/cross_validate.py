@@ -26,12 +26,12 @@ from steercut.training.targets import Labelled
 app = typer.Typer(add_completion=False)
 BIASES = (0.3, 0.4, 0.5, 0.6, 0.7)
 RESAMPLES, SECTIONS_PER_DRAW = 10_000, 3  # Neighbouring sections share their errors.
-# Networks of the same recipe, with as many steps as 90 seconds on one core allow.
+# Networks of the same recipe, with as many steps as a minute on one core allow.
 ABLATION = {
-    1: ((32, 48, 64, 96, 128), 700),
-    4: ((8, 12, 16, 24, 32), 830),
-    8: ((6, 8, 12, 16, 24), 510),
-    17: ((4, 6, 8, 12, 16), 470),
+    1: ((32, 48, 64, 96, 128), 470),
+    4: ((8, 12, 16, 24, 32), 550),
+    8: ((6, 8, 12, 16, 24), 340),
+    17: ((4, 6, 8, 12, 16), 315),
 }
 
 
@@ -41,7 +41,9 @@ def per_section(truth: Labelled, proposal: np.ndarray) -> np.ndarray:
     return np.array([scores.rand.sections, scores.info.sections]).T
 
 
-def cross_validated(stack: Labelled, membranes: list[np.ndarray], recipe: Recipe) -> dict[str, np.ndarray]:
+def cross_validated(
+    stack: Labelled, membranes: list[np.ndarray], recipe: Recipe, fits_bias: bool = True
+) -> dict[str, np.ndarray]:
     """Score each fold with forests, and a bias, that were fitted on the other folds."""
     folds, truths = range(len(FOLDS)), [stack.part(fold) for fold in FOLDS]
     examples = [example_of(*pair, recipe) for pair in zip(truths, membranes, strict=True)]
@@ -81,6 +83,8 @@ def cross_validated(stack: Labelled, membranes: list[np.ndarray], recipe: Recipe
         ),
         "best grouping": lambda fold, _: scored(fold, examples[fold].shares.argmax(axis=1)),
     }
+    if not fits_bias:
+        del stages["lifted, bias fitted"]
     evidence = [judged(fold, set(folds) - {fold}) for fold in folds]
     results = {
         name: np.concatenate([stage(*pair) for pair in enumerate(evidence)]) for name, stage in stages.items()
@@ -139,7 +143,11 @@ def ablation(data: Path) -> None:
     reference = baseline_scores(stack := training_stack(data))["multicut"]
     for orientations in ABLATION:
         name, recipe = f"orientations-{orientations}", ablation_recipe(orientations)
-        show(name, cross_validated(stack, out_of_fold_membranes(stack, name, recipe), recipe), reference)
+        show(
+            name,
+            cross_validated(stack, out_of_fold_membranes(stack, name, recipe), recipe, fits_bias=False),
+            reference,
+        )
 
 
 @app.command()
