@@ -38,7 +38,7 @@ def fib(data: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 @app.command()
-def vnc(data: Path, start: str = "isbi2012-fast", steps: int = 1500) -> None:
+def vnc(data: Path, start: str = "isbi2012-fast", steps: int = 4000) -> None:
     """The shipped models untouched, and after fine-tuning on sections 0-4."""
     raw, mask = (read_volume(data / f"vnc/{name}.tif") for name in ("raw", "membranes"))
     keep_freed_memory()
