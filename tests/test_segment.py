@@ -157,12 +157,12 @@ def test_given_membranes_of_an_isotropic_volume_need_no_labels():
 
 @pytest.mark.parametrize("model", ["isbi2012", FAST])
 def test_the_shipped_models_segment_another_animal(model):
-    raw, membranes = (read_volume(real(f"vnc/{name}.tif"))[:4] for name in ("raw", "membranes"))
+    raw, membranes = (read_volume(real(f"vnc/{name}.tif")) for name in ("raw", "membranes"))
     assert (
         steercut.score(
             membranes == 0, steercut.segment(raw, model, voxel_size=(50, 4.6, 4.6)).boundaries
         ).v_rand
-        > 0.96
+        > 0.9776  # A plain U-Net, trained on ISBI for a quarter of an hour.
     )
     assert sum(path.stat().st_size for path in SHIPPED_MODELS.iterdir()) < 30e6
 
