@@ -5,7 +5,7 @@ from scipy import ndimage
 from conftest import VOXEL_SIZE, real
 from steercut import InputError
 from steercut.costs.truth import regions_of
-from steercut.labels import labelled
+from steercut.labels import choose_reading, labelled
 from steercut.training.targets import Labelled
 from steercut.volumes import read_volume
 
@@ -93,3 +93,9 @@ def test_a_third_value_can_mark_unpainted_pixels(phantom):
 def test_a_doubtful_or_wrong_reading_never_trains(phantom, spoil, kind, message):
     with pytest.raises(InputError, match=f"^a.tif: .*{message}"):
         labelled(*spoil(*phantom), VOXEL_SIZE, "a.tif", kind=kind)
+
+
+def test_thin_diagonal_lines_are_the_membranes():
+    lines = np.eye(64, dtype=bool)[None]
+    assert choose_reading(~lines, None, "a", None, None).kind == "membrane-zero"
+    assert choose_reading(lines, None, "a", None, None).kind == "membrane-nonzero"

@@ -84,7 +84,10 @@ def choose_reading(
     low, high = (labels[both] == value for value in values)
     low_parts, high_parts = (sum(ndimage.label(section)[1] for section in mask) for mask in (low, high))
     # Membranes are one net round many cells, or failing that the smaller class. They are also darker.
-    is_clear = max(low_parts, high_parts) > 2 * min(low_parts, high_parts)
+    # Thin lines fall into many parts too, so the count is trusted only if the higher value has neither
+    # most of the area nor just lines.
+    is_clear = max(low_parts, high_parts) > 2 * min(low_parts, high_parts) and high.mean() <= MOST_MEMBRANE
+    is_clear = is_clear and bool(ndimage.binary_erosion(high, np.ones((1, 3, 3))).any())
     signs = [low_parts < high_parts if is_clear else low.sum() < high.sum()]
     if raw is not None and low.any() and high.any():
         signs.append(raw[both][low].mean() < raw[both][high].mean())

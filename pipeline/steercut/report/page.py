@@ -14,7 +14,7 @@ from steercut.neurons import Grouping
 from steercut.parallel import thread_map
 from steercut.report import pictures
 
-# These bound the page at some 25 MB, up to eight volumes.
+# These bound the page at some 30 MB, up to eight volumes.
 MOST_SECTIONS, FEWEST_SECTIONS, MOST_PIXELS = 32, 4, 2**25
 LARGEST_VIEW_PX = 1024
 View = tuple[list[int], slice, slice]
