@@ -1,4 +1,4 @@
-# Every rule in about a minute on two cores, on a generated phantom: nothing to download.
+# The whole workflow in a few minutes on two cores, on a generated phantom: nothing to download.
 output: results/demo
 dataset: phantom
 voxel_size_nm: [50, 4, 4]

@@ -1,4 +1,4 @@
-# ISBI 2012 with the recipe of the shipped model isbi2012, in a quarter of an hour on two cores.
+# ISBI 2012 with the recipe of the shipped model isbi2012, for a CPU.
 output: results/isbi2012-cpu
 dataset: isbi2012
 voxel_size_nm: [50, 4, 4]

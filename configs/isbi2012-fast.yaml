@@ -1,4 +1,4 @@
-# ISBI 2012 with the recipe of the shipped model isbi2012-fast, in five minutes on two cores.
+# ISBI 2012 with the recipe of the shipped model isbi2012-fast, for a CPU.
 output: results/isbi2012-fast
 dataset: isbi2012
 voxel_size_nm: [50, 4, 4]
