@@ -135,3 +135,10 @@ def test_a_model_of_format_1_gives_the_results_that_it_gave(tmp_path):
     neurons = steercut.segment(raw, model, voxel_size=VOXEL_SIZE, membranes=membranes).neurons
     assert steercut.score(before["neurons"], neurons).v_rand > 0.995
     assert (model.header.network.training.optimiser, len(model.header.network.epochs)) == ("adam", 2)
+
+
+def test_overwriting_may_not_clear_an_input_named_like_another_formats_result(tmp_path):
+    (tmp_path / "a").mkdir()
+    volumes = {"a": {"raw": write_stack(tmp_path / "a" / "membranes.tif", STACK)}}
+    with pytest.raises(InputError, match="would replace this input"):
+        planned(SMALL_RUN | {"output": tmp_path, "volumes": volumes, "format": "h5", "overwrite": True}, "a")

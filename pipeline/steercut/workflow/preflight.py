@@ -39,6 +39,8 @@ def make_folder(plan: Plan) -> None:
 
 def _protect_inputs(plan: Plan) -> None:
     results = [path.resolve() for name in plan.layouts for path in plan.result_files(name)]
+    if plan.config.overwrite:  # That also clears results of the other formats.
+        results += [path.with_suffix(end) for path in results for end in (".tif", ".h5", ".zarr")]
     results += [plan.work.resolve(), *([] if plan.config.model else [plan.model_output.resolve()])]
     given = (value for volume in (*plan.training, *plan.volumes.values()) for _, value in volume)
     for name in (value for value in given if isinstance(value, Path)):
