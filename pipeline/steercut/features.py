@@ -14,7 +14,7 @@ from steercut.graph import BINS, MAXIMUM, MEAN, MINIMUM, SQUARE, RegionGraph
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 MEMBRANE, RAW = range(2)
 EXTENT = 0  # Among a node's features
-MEAN_MEMBRANE, CONTACT, OVERLAP_OF_LARGER, OVERLAP_OF_UNION = 0, 13, 28, 29  # Among an edge's
+MEAN_MEMBRANE, CONTACT, OVERLAP_OF_UNION = 0, 13, 29  # Among an edge's
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from steercut.model import Header
 from steercut.training.targets import Labelled
 
 FORESTS_SHARE = 0.2
-FEWEST_TO_REFIT = 15  # With fewer sections, a model's own forests serve better than new ones.
+FEWEST_TO_REFIT = 15  # With fewer sections, the network needs them all, and the model keeps its forests.
 
 
 def split_sections(

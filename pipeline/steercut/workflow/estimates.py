@@ -15,7 +15,7 @@ MOST_TIFF_VOXELS, MOST_TIFF_SECTION_PIXELS = (
     2**26,
 )  # Ids are 32-bit, and sections are written whole.
 LARGEST_DEFAULT_TIFF_VOXELS = 2**28
-# Measured, and rounded up. The copy of the raw volume comes on top of the work's bytes.
+# Estimates from the arrays that a job holds. The copy of the raw volume comes on top of the work's bytes.
 WORK_BYTES_PER_VOXEL, RESULT_BYTES_PER_VOXEL = 5, {"tif": 12, "h5": 5, "zarr": 0}
 BASE_MEMORY_BYTES, MEMORY_BYTES_PER_VOXEL = 2**30, 30
 
