@@ -62,7 +62,7 @@ def vnc(data: Path, start: str = "isbi2012-fast", steps: int = 4000) -> None:
 
 
 @app.command()
-def isotropic(data: Path, steps: int = 1000) -> None:
+def isotropic(data: Path, steps: int = 3000) -> None:
     """Train on the first part of fib-medulla and segment the rest. elf gets the same membranes and labels."""
     (raw, truth), rest = fib(data), slice(FIB_KNOWN, None)
     options = {"start_from": "isbi2012-fast", "voxel_size": FIB_NM, "training": {"steps": steps}}

@@ -55,7 +55,7 @@ class E2cnn(nn.Module):
         from e2cnn import nn as enn
 
         super().__init__()
-        space = gspaces.Rot2dOnR2(layer.orientations)
+        space = gspaces.Rot2dOnR2(layer.group.orientations)
         self.fields, in_fields = layer.weight.shape[:2]
         kind = space.regular_repr if isinstance(layer, sfcnn.GroupConv) else space.trivial_repr
         types = (
@@ -163,7 +163,9 @@ def shapes(count: int = 50, seed: int = 2, most_gflop: float = 200, device: str 
         dtype = (torch.float32, torch.bfloat16)[random.integers(2)]
         layer = sfcnn.GroupConv(ins, outs, kernel, turns, bias=False).to(device)
         x = torch.randn(batch, ins, turns, height, width, device=device, dtype=dtype)
-        route = "Fourier" if prefers_fourier(x, dtype, outs, kernel, turns) else "bank"
+        route = (
+            "Fourier" if prefers_fourier(x, dtype, outs, kernel, len(layer.basis), layer.group) else "bank"
+        )
         for backward in (False, True):
             name = f"{tuple(x.shape)} to {outs} fields, kernel {kernel}, {dtype}, backward {backward}"
             ratios[route].append((time_against_bank(layer, x.requires_grad_(backward), device), name))

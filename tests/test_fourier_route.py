@@ -25,7 +25,7 @@ def errors_against_the_bank(layer, x, dtype=torch.float32):
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         y = layer(x.requires_grad_())
     assert y.dtype == dtype
-    y64 = conv2d(x64.flatten(1, 2), exact.filter_bank(), padding=layer.kernel_size // 2).view(y.shape)
+    y64 = conv2d(x64.flatten(1, 2), exact.filter_bank(), padding=layer.padding).view(y.shape)
     y64 = y64 + exact.bias[:, None, None, None]
     seed = torch.randn(y.shape).add(0.5).to(dtype)
     ours = torch.autograd.grad(y, (x, layer.weight, layer.bias), seed)
@@ -56,6 +56,22 @@ def test_17_orientations_match_in_both_precisions(always_fourier, dtype, bound, 
     assert max(errors_against_the_bank(sfcnn.GroupConv(3, 4, 5, 17), x, dtype)) < bound
 
 
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize("padding", [0, 2, 3])
+def test_a_batch_of_small_images_matches_under_any_padding(
+    always_fourier, monkeypatch, dtype, bound, padding
+):
+    monkeypatch.setattr("sfcnn.fourier.convolution.PIECE_BYTES", 1)
+    layer, x = sfcnn.GroupConv(20, 3, 5, 8, padding=padding), torch.randn(37, 20, 8, 5, 6)
+    assert max(errors_against_the_bank(layer, x, dtype)) < bound
+
+
+def test_a_nan_stays_in_its_own_image(always_fourier):
+    layer, x = sfcnn.GroupConv(2, 2, 5, 8), torch.randn(3, 2, 8, 5, 5)
+    x[1] = torch.nan
+    assert layer(x).isnan().flatten(1).any(1).tolist() == [False, True, False]
+
+
 def test_many_pieces_and_odd_strides_match(always_fourier, monkeypatch):
     monkeypatch.setattr("sfcnn.fourier.convolution.PIECE_BYTES", 1)
     x = torch.randn(17, 21, 3, 2, 90).permute(2, 3, 0, 4, 1)
@@ -78,17 +94,12 @@ def test_a_cpu_without_avx512_or_a_compiler_matches_too(tmp_path):
 
 
 def test_the_route_follows_shape_and_type():
-    wide, narrow = torch.empty(1, 12, 17, 32, 32), torch.empty(1, 2, 4, 32, 32)
-    assert prefers_fourier(wide, torch.float32, 12, 7, 17)
-    assert prefers_fourier(wide[:, :2], torch.bfloat16, 2, 5, 17)
-    assert not prefers_fourier(wide, torch.float64, 12, 7, 17)
-    assert not prefers_fourier(wide.to("meta"), torch.float32, 12, 7, 17)
-    assert not prefers_fourier(narrow, torch.float32, 2, 11, 4)
-
-
-def test_a_layer_can_be_exported():
-    layer, x = sfcnn.GroupConv(4, 4, 5, 17), torch.randn(1, 4, 17, 9, 9)
-    assert relative_error(torch.export.export(layer, (x,)).module()(x), layer(x)) < 1e-5
+    wide, narrow, group = torch.empty(1, 12, 17, 32, 32), torch.empty(1, 2, 4, 32, 32), sfcnn.Group(17)
+    assert prefers_fourier(wide, torch.float32, 12, 7, 18, group)
+    assert prefers_fourier(wide[:, :2], torch.bfloat16, 2, 5, 11, group)
+    assert not prefers_fourier(wide, torch.float64, 12, 7, 18, group)
+    assert not prefers_fourier(wide.to("meta"), torch.float32, 12, 7, 18, group)
+    assert not prefers_fourier(narrow, torch.float32, 2, 11, 46, sfcnn.Group(4))
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])

@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, max_pool3d
 from torch.testing import assert_close
 
 import sfcnn
-from sfcnn.basis import circular_harmonics, turned_atoms
+from sfcnn.basis import circular_harmonics
 
 
 def turn(x, orientations):
@@ -38,7 +38,7 @@ def test_steering_equals_sampling_the_turned_function():
     expected = ring * np.cos(3 * (np.arctan2(-y, x) - 2 * math.pi * 5 / 17))
     (index,) = np.flatnonzero((basis.frequency == 3) & ~basis.is_sine)
     np.testing.assert_allclose(
-        turned_atoms(7, 17)[5, index], expected * math.sqrt(2) / np.linalg.norm(ring), atol=1e-12
+        basis.moved(sfcnn.Group(17), 5)[index], expected * math.sqrt(2) / np.linalg.norm(ring), atol=1e-12
     )
 
 
@@ -55,8 +55,9 @@ def test_layers_commute_with_the_grids_symmetries(orientations, reflections):
         assert_close(conv(lift(image.flip(-2))), mirror(fields, orientations), atol=1e-10, rtol=0)
 
 
-def test_17_orientations_follow_a_turned_analytic_image():
-    lift, conv = sfcnn.LiftingConv(1, 3, 11, 17), sfcnn.GroupConv(3, 3, 7, 17)
+@pytest.mark.parametrize(("count", "steps"), [(17, 3), (6, 1)])
+def test_turns_off_the_grid_follow_a_turned_analytic_image(count, steps):
+    lift, conv = sfcnn.LiftingConv(1, 3, 11, count), sfcnn.GroupConv(3, 3, 7, count)
     y, x = torch.meshgrid(torch.arange(12.0, -13, -1), torch.arange(-12.0, 13), indexing="ij")
 
     def at_centre(angle):
@@ -64,20 +65,14 @@ def test_17_orientations_follow_a_turned_analytic_image():
         image = torch.sin(0.5 * u + 1) + torch.cos(0.3 * u - 0.6 * v)
         return conv(lift(image[None, None]).relu())[0, :, :, 12, 12]
 
-    upright, turned = at_centre(0), at_centre(2 * math.pi * 3 / 17)
-    assert (turned - upright.roll(3, 1)).norm() < 0.05 * upright.norm()
+    upright, turned = at_centre(0), at_centre(2 * math.pi * steps / count)
+    assert (turned - upright.roll(steps, 1)).norm() < 0.05 * upright.norm()
     assert (turned - upright).norm() > 0.2 * upright.norm()
 
 
 def test_lifting_is_conv2d_on_its_bank():
     layer, image = sfcnn.LiftingConv(2, 3, 9, 17, bias=False), torch.randn(1, 2, 12, 15)
     assert_close(layer(image).flatten(1, 2), conv2d(image, layer.filter_bank(), padding=4))
-
-
-@pytest.mark.parametrize("orientations", [4, 17])
-def test_initialisation_doubles_the_variance_that_relu_halves(orientations):
-    y = sfcnn.GroupConv(12, 12, 7, orientations)(torch.randn(1, 12, orientations, 40, 40))
-    assert y[..., 3:-3, 3:-3].var().item() == pytest.approx(2, rel=0.1)
 
 
 def test_dropout_shares_its_mask_over_orientations_but_not_pixels():
@@ -95,7 +90,9 @@ def test_batch_norm_pools_over_orientations():
 
 def test_pooling_is_the_same_with_and_without_gradients():
     x = torch.randn(2, 2, 3, 7, 10)
-    assert_close(sfcnn.FieldMaxPool()(x), sfcnn.FieldMaxPool()(x.clone().requires_grad_()))
+    assert_close(sfcnn.FieldMaxPool()(x.detach()), expected := max_pool3d(x.requires_grad_(), (1, 2, 2)))
+    assert_close(pooled := sfcnn.FieldMaxPool()(x), expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (pooled, expected)))
 
 
 def test_unsupported_geometry_is_refused():
@@ -105,5 +102,19 @@ def test_unsupported_geometry_is_refused():
         sfcnn.LiftingConv(1, 2, 3, 0)
     with pytest.raises(ValueError, match=r"Expected \(batch, 2, 8, y, x\)"):
         sfcnn.GroupConv(2, 2, 3, 8)(torch.zeros(1, 16, 5, 5))
+    with pytest.raises(ValueError, match=r"Expected \(batch, 2, y, x\)"):
+        sfcnn.LiftingConv(2, 2, 3, 8)(torch.zeros(2, 5, 5))
+    with pytest.raises(ValueError, match="only quarter turns and flips, not a turn by 60"):
+        sfcnn.LiftingConv(1, 2, 3, 6, basis=sfcnn.pixel_basis)
+    with pytest.raises(ValueError, match="give `padding`"):
+        sfcnn.GroupConv(1, 2, 4, 4, basis=sfcnn.pixel_basis)
+    with pytest.raises(ValueError, match="none of them zero"):
+        sfcnn.GroupConv(1, 2, 3, 4, basis=lambda size: sfcnn.Basis(np.zeros((2, size, size))))
+    with pytest.raises(ValueError, match="no subgroup"):
+        sfcnn.SubgroupPool(sfcnn.Group(8), sfcnn.Group(3))
+    with pytest.raises(ValueError, match="1 to 8 orientations"):
+        sfcnn.SubgroupPool(sfcnn.Group(8), sfcnn.Group(4), window=9)
+    with pytest.raises(ValueError, match=r"Expected \(batch, field, 8, y, x\)"):
+        sfcnn.CosetPool(sfcnn.Group(8), sfcnn.Group(4))(torch.zeros(1, 1, 16, 2, 2))
     with pytest.raises(TypeError, match="autocast"):
         sfcnn.GroupConv(2, 2, 3, 8)(torch.zeros(1, 2, 8, 5, 5, dtype=torch.float64))

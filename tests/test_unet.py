@@ -31,7 +31,7 @@ def test_the_default_is_the_thesis_network_and_stores_only_coefficients():
     network = sfcnn.SteerableUNet()
     convs = [layer for layer in network.modules() if isinstance(layer, sfcnn.SteerableConv)]
     assert [conv.kernel_size for conv in convs] == [11] + [7] * 26
-    assert {conv.orientations for conv in convs} == {17}
+    assert {conv.group for conv in convs} == {sfcnn.Group(17)}
     assert [len(stage.last.conv.weight) for stage in network.down] == [12, 24, 48, 48]
 
     in_training = {name: tensor.shape for name, tensor in network.state_dict().items()}

@@ -26,9 +26,13 @@ class FieldMaxPool(nn.Module):
     """Take 2 x 2 maxima in space. Quarter turns commute with this on even sizes only."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or not x.is_cpu:
-            return max_pool2d(x.flatten(1, 2), 2).unflatten(1, x.shape[1:3])
-        # On the CPU, max_pool2d spends most of its time on indices that only gradients need.
+        planes = x.flatten(1, 2)
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return max_pool2d(planes, 2).unflatten(1, x.shape[1:3])
+        # On the CPU, max_pool2d's search for indices is vectorised only with channels last.
+        if x.requires_grad:
+            _, at = max_pool2d(planes.detach().to(memory_format=torch.channels_last), 2, return_indices=True)
+            return planes.flatten(2).gather(2, at.flatten(2)).view(*x.shape[:3], *at.shape[2:])
         rows = torch.maximum(x[..., :-1:2, :], x[..., 1::2, :])
         return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 

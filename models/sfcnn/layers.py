@@ -1,73 +1,122 @@
 """Steerable convolutions. Their state is the filters' coefficients, never the filters."""
 
-import math
+import copy
+from collections.abc import Callable
+from typing import Any, Literal, Self, TypedDict, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, pad
 
-from sfcnn.basis import circular_harmonics, turned_atoms
+from sfcnn.basis import Basis, circular_harmonics
+from sfcnn.groups import Group
 from sfcnn.routes import prefers_fourier
+
+
+class ConvOptions(TypedDict, total=False):
+    reflections: bool
+    bias: bool
+    padding: int | None
+    basis: Callable[[int], Basis]
 
 
 class SteerableConv(nn.Module):
     """What the lifting and the group convolution share: coefficients, bias, the explicit route."""
 
+    moved_atoms: Tensor  # (element, Q, y, x)
+    stride = 1
+
     def __init__(
         self,
-        in_shape: tuple[int, ...],
+        in_channels: int,
         out_fields: int,
         kernel_size: int,
         orientations: int,
-        reflections: bool,
-        bias: bool,
+        *,
+        reflections: bool = False,
+        bias: bool = True,
+        padding: int | None = None,
+        basis: Callable[[int], Basis] = circular_harmonics,
     ) -> None:
+        """`basis` makes the atoms for a kernel size. The default `padding` keeps the image's size."""
         super().__init__()
-        if min(*in_shape, out_fields, orientations) < 1:
-            raise ValueError("A layer needs at least one input, one field and one orientation.")
-        self.kernel_size, self.orientations, self.reflections = kernel_size, orientations, reflections
-        atoms = len(circular_harmonics(kernel_size))
-        self.weight = nn.Parameter(torch.empty(out_fields, *in_shape, atoms))
+        if min(in_channels, out_fields) < 1:
+            raise ValueError("A layer needs at least one input and one field.")
+        self.group, self.basis = Group(orientations, reflections), basis(kernel_size)
+        if self.basis.atoms.shape[1:] != (kernel_size, kernel_size) or not self.basis.energies().all():
+            raise ValueError(
+                f"The basis must have atoms of {kernel_size} x {kernel_size}, none of them zero."
+            )
+        if padding is None and kernel_size % 2 == 0:
+            raise ValueError(f"No padding keeps the size under a kernel of {kernel_size}; give `padding`.")
+        self.kernel_size, self.padding = kernel_size, kernel_size // 2 if padding is None else padding
+        self.is_harmonic = basis is circular_harmonics
+        self.weight = nn.Parameter(torch.empty(out_fields, *self._in_shape(in_channels), len(self.basis)))
         self.bias = nn.Parameter(torch.empty(out_fields)) if bias else None
+        self._place_tables()
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        """Draw the coefficients with variance 2 / (H Q), equation 6.5 of Weiler's thesis.
+    @torch.no_grad()
+    def reset_parameters(self, mode: Literal["fan_in", "fan_out"] = "fan_in") -> None:
+        """Draw each atom's coefficients with variance 2 / (channels Q ‖atom‖²), as in Weiler's chapter 6.
 
-        H counts input fields times orientations; the atoms have unit norm on average.
+        With "fan_in", channels are those of the input, and activations keep their variance through
+        ReLU layers (6.5). With "fan_out", they are the output's, and gradients do (6.4). A field
+        counts once for each orientation.
         """
-        nn.init.normal_(self.weight, std=math.sqrt(2 / self.weight[0].numel()))
+        fans = {"fan_in": self.weight[0, ..., 0].numel(), "fan_out": len(self.weight) * self.group.order}
+        variances = 2 / (fans[mode] * len(self.basis) * self.basis.energies())
+        self.weight.normal_().mul_(self.weight.new_tensor(np.sqrt(variances)))
         if self.bias is not None:
-            nn.init.zeros_(self.bias)
+            self.bias.zero_()
 
     def filter_bank(self) -> Tensor:
         """Return the weight with which `conv2d` gives this layer's output, bias aside."""
-        raise NotImplementedError
+        with torch.autocast(self.weight.device.type, enabled=False):
+            filters = self._coefficients_per_element() @ self.moved_atoms.flatten(2)
+        return filters.flatten(0, 1).unflatten(-1, (self.kernel_size, self.kernel_size))
+
+    @torch.no_grad()
+    def as_conv2d(self) -> nn.Sequential:
+        """Return PyTorch's own layers with this one's output."""
+        bank, bias = self._bank_and_bias()
+        conv = nn.Conv2d(bank.shape[1], len(bank), bank.shape[2], self.stride, self.padding, device="meta")
+        conv.weight, conv.bias = nn.Parameter(bank), None if bias is None else nn.Parameter(bias)
+        return nn.Sequential(nn.Flatten(1, -3), conv, nn.Unflatten(1, (len(self.weight), self.group.order)))
 
     def extra_repr(self) -> str:
         return (
-            f"{self.weight.shape[1]}, {len(self.weight)}, kernel_size={self.kernel_size}, "
-            f"orientations={self.orientations}, reflections={self.reflections}, "
-            f"atoms={self.weight.shape[-1]}"
+            f"{self.weight.shape[1]}, {len(self.weight)}, kernel_size={self.kernel_size}, {self.group}, "
+            f"padding={self.padding}, atoms={len(self.basis)}"
         )
 
-    def _mirrored(self, weight: Tensor) -> Tensor:
-        """Return the coefficients of the filters flipped upside down."""
-        return weight * weight.new_tensor(1 - 2 * circular_harmonics(self.kernel_size).is_sine)
+    def _in_shape(self, in_channels: int) -> tuple[int, ...]:
+        raise NotImplementedError
 
-    def _steer(self, weight: Tensor) -> Tensor:
-        """Expand (out, orientation or 1, in, Q) to filters (out x orientation, in, y, x)."""
-        atoms = weight.new_tensor(turned_atoms(self.kernel_size, self.orientations))
-        with torch.autocast(weight.device.type, enabled=False):
-            filters = weight @ atoms.flatten(2)
-        return filters.flatten(0, 1).unflatten(-1, atoms.shape[2:])
+    def _coefficients_per_element(self) -> Tensor:
+        """Return (out, element or 1, in, Q)."""
+        raise NotImplementedError
 
-    def _convolve_with_bank(self, channels: Tensor, stride: int = 1) -> Tensor:
-        bank, fields = self.filter_bank(), len(self.weight)
-        if stride > 1:  # Averaging the filters equals averaging their responses.
-            bank = avg_pool2d(pad(bank, (stride - 1,) * 4), stride, 1)
-        bias = None if self.bias is None else self.bias.repeat_interleave(len(bank) // fields)
-        return conv2d(channels, bank, bias, stride, self.kernel_size // 2).unflatten(1, (fields, -1))
+    def _place_tables(self) -> None:
+        atoms = np.stack([self.basis.moved(self.group, element) for element in range(self.group.order)])
+        self.register_buffer("moved_atoms", self.weight.new_tensor(atoms), persistent=False)
+
+    def _apply(self, *args: Any, **options: Any) -> Self:
+        # Widening float32 atoms in `double()` would leave equivariance at float32's precision.
+        super()._apply(*args, **options)
+        self._place_tables()
+        return self
+
+    def _bank_and_bias(self) -> tuple[Tensor, Tensor | None]:
+        bank = self.filter_bank()
+        if self.stride > 1:  # Averaging the filters equals averaging their responses.
+            bank = avg_pool2d(pad(bank, (self.stride - 1,) * 4), self.stride, 1)
+        return bank, None if self.bias is None else self.bias.repeat_interleave(self.group.order)
+
+    def _convolve_with_bank(self, channels: Tensor) -> Tensor:
+        y = conv2d(channels, *self._bank_and_bias(), self.stride, self.padding)
+        return y.unflatten(1, (-1, self.group.order))
 
 
 class LiftingConv(SteerableConv):
@@ -87,29 +136,33 @@ class LiftingConv(SteerableConv):
         kernel_size: int,
         orientations: int,
         *,
-        reflections: bool = False,
-        bias: bool = True,
         stride: int = 1,
+        **options: Unpack[ConvOptions],
     ) -> None:
-        super().__init__((in_channels,), out_fields, kernel_size, orientations, reflections, bias)
+        super().__init__(in_channels, out_fields, kernel_size, orientations, **options)
         self.stride = stride
 
-    def filter_bank(self) -> Tensor:
-        weight: Tensor = self.weight
-        if self.reflections:
-            weight = torch.stack([weight, self._mirrored(weight)], dim=1).flatten(0, 1)
-        return self._steer(weight[:, None])
-
     def forward(self, image: Tensor) -> Tensor:
-        return self._convolve_with_bank(image, self.stride)
+        if image.ndim != 4:
+            raise ValueError(f"Expected (batch, {self.weight.shape[1]}, y, x), got {tuple(image.shape)}.")
+        return self._convolve_with_bank(image)
+
+    def _in_shape(self, in_channels: int) -> tuple[int, ...]:
+        return (in_channels,)
+
+    def _coefficients_per_element(self) -> Tensor:
+        return self.weight[:, None]
 
 
 class GroupConv(SteerableConv):
     """Map fields (batch, field, orientation, y, x) to fields, under `LiftingConv`'s law.
 
-    `weight[out, in, d]` describes the filter from orientation t + d to orientation t, before it
-    is turned by t. The route follows from shape, type and device alone.
+    `weight[out, in, d]` describes the filter from element g d to element g, before g moves it.
+    The route follows from shape, type and device alone.
     """
+
+    quotients: Tensor
+    mirror_signs: Tensor  # Flipping a filter negates its sines.
 
     def __init__(
         self,
@@ -117,18 +170,9 @@ class GroupConv(SteerableConv):
         out_fields: int,
         kernel_size: int,
         orientations: int,
-        *,
-        reflections: bool = False,
-        bias: bool = True,
+        **options: Unpack[ConvOptions],
     ) -> None:
-        in_shape = (in_fields, orientations * (1 + reflections))
-        super().__init__(in_shape, out_fields, kernel_size, orientations, reflections, bias)
-
-    def filter_bank(self) -> Tensor:
-        weight = self._cyclic_weight()
-        turns = torch.arange(self.orientations, device=weight.device)
-        relative = (turns - turns[:, None]) % self.orientations
-        return self._steer(weight[:, :, relative].transpose(1, 2).flatten(2, 3))
+        super().__init__(in_fields, out_fields, kernel_size, orientations, **options)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 5 or x.shape[1:3] != self.weight.shape[1:3]:
@@ -139,22 +183,45 @@ class GroupConv(SteerableConv):
             dtype = torch.get_autocast_dtype(x.device.type)
         elif x.dtype != dtype:
             raise TypeError(f"The input is {x.dtype} and the layer {dtype}; convert one, or use autocast.")
-        if prefers_fourier(x, dtype, len(self.weight), self.kernel_size, self.orientations):
+        geometry = len(self.weight), self.kernel_size, self.weight.shape[-1], self.group
+        if self.is_harmonic and prefers_fourier(x, dtype, *geometry):
             return self._convolve_harmonics(x.to(dtype))
         return self._convolve_with_bank(x.flatten(1, 2))
 
+    def _in_shape(self, in_channels: int) -> tuple[int, ...]:
+        return in_channels, self.group.order
+
+    def _coefficients_per_element(self) -> Tensor:
+        moved = self.weight.index_select(2, self.quotients.flatten()).unflatten(2, self.quotients.shape)
+        return moved.transpose(1, 2).flatten(2, 3)
+
+    def _place_tables(self) -> None:
+        super()._place_tables()
+        quotients = torch.tensor(self.group.quotients(), device=self.weight.device)
+        self.register_buffer("quotients", quotients, persistent=False)
+        if self.is_harmonic:
+            signs = self.weight.new_tensor(1 - 2 * circular_harmonics(self.kernel_size).is_sine)
+            self.register_buffer("mirror_signs", signs, persistent=False)
+
     def _convolve_harmonics(self, x: Tensor) -> Tensor:
-        from sfcnn.fourier.convolution import FourierConvolution  # numba is for the CPU only.
+        from sfcnn.fourier.convolution import convolve  # numba is for the CPU only.
 
-        bias = None if self.bias is None else self.bias.float().repeat_interleave(1 + self.reflections)
-        cyclic = x.reshape(len(x), -1, self.orientations, *x.shape[3:])
-        y = FourierConvolution.apply(cyclic, self._cyclic_weight().float(), bias, self.kernel_size)
-        return y.reshape(len(x), len(self.weight), *x.shape[2:])
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        turns = self.group.orientations
+        if self.group.reflections:  # Such a field is two cyclic fields, whose filters mirror each other.
+            mirrored = weight.index_select(2, self.quotients[turns]) * self.mirror_signs
+            weight = torch.stack([weight, mirrored], 1).view(2 * len(weight), -1, turns, weight.shape[-1])
+            bias = None if bias is None else bias.repeat_interleave(2)
+        extra = self.padding - self.kernel_size // 2  # The route itself keeps the size.
+        x = pad(x, (extra,) * 4) if extra > 0 else x
+        x = x.reshape(x.shape[0], -1, turns, *x.shape[3:])
+        y = convolve(x, weight.float(), None if bias is None else bias.float(), self.kernel_size)
+        y = y.reshape(x.shape[0], len(self.weight), -1, *x.shape[3:])
+        return pad(y, (extra,) * 4) if extra < 0 else y
 
-    def _cyclic_weight(self) -> Tensor:
-        """A field with reflections is two fields without, whose filters mirror each other."""
-        if not self.reflections:
-            return self.weight
-        upright = self.weight.unflatten(2, (2, self.orientations))
-        mirrored = self._mirrored(upright.flip(2, 3).roll(1, dims=3))
-        return torch.stack([upright, mirrored], dim=1).flatten(2, 3).flatten(0, 1)
+
+def to_conv2d(network: nn.Module) -> nn.Module:
+    """Return a copy with `Conv2d` layers on explicit filters. Training that copy breaks its symmetry."""
+    plain = {id(layer): layer.as_conv2d() for layer in network.modules() if isinstance(layer, SteerableConv)}
+    return copy.deepcopy(network, memo=plain)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from sfcnn.fields import FieldBatchNorm, FieldDropout, FieldMaxPool, OrientationPool
-from sfcnn.layers import GroupConv, LiftingConv, SteerableConv
+from sfcnn.layers import ConvOptions, GroupConv, LiftingConv, SteerableConv
 
 
 class Block(nn.Module):
@@ -67,7 +67,7 @@ class SteerableUNet(nn.Module):
         stride: int = 1,
     ) -> None:
         super().__init__()
-        options = {"reflections": reflections, "bias": False}
+        options: ConvOptions = {"reflections": reflections, "bias": False}
 
         def conv(in_fields: int, out_fields: int) -> GroupConv:
             return GroupConv(in_fields, out_fields, kernel_size, orientations, **options)

@@ -23,7 +23,7 @@ from steercut.membranes import load_network
 from steercut.model import Model, load_model
 
 # sfcnn's modules in the order of their imports, without the Fourier route, which needs numba.
-MODULES = ("basis", "fields", "layers", "unet")
+MODULES = ("groups", "basis", "fields", "layers", "unet")
 ENDING = """
 
 def prefers_fourier(*_):

@@ -1,6 +1,7 @@
 """Run the Fourier route's kernels on tensors, with autograd."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numba
@@ -11,42 +12,56 @@ from torch.autograd.function import once_differentiable
 
 from sfcnn.basis import circular_harmonics
 from sfcnn.fourier import harmonics, kernels
-from sfcnn.fourier.simd import WIDE
+from sfcnn.fourier.simd import HAS_BFLOAT16, WIDE
 
 SPAN_PX = 128
-GRADIENT_SPAN_PX = 256  # Longer, because each span ends in a sum across vector lanes.
+GRADIENT_SPAN_BYTES = 1024  # Longer, because each span ends in a sum across vector lanes.
 PIECE_BYTES = 4 << 20  # A thread's transformed input should stay in the last-level cache.
 FEWEST_ROWS_PER_PIECE = 16  # Every piece transforms its halo again.
 
 
-class FourierConvolution(torch.autograd.Function):
+def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, kernel_size: int) -> Tensor:
     """Convolve (batch, field, orientation, y, x) in float32 or bfloat16; sums are float32."""
+    mixing = harmonics.mixing_matrices(weight, kernel_size, adjoint=False)
+    return _convolve(x.contiguous(), mixing, len(weight), kernel_size, bias=bias)[0]
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, kernel_size: int) -> Tensor:
-        x = x.contiguous()
-        ctx.save_for_backward(x, weight)
-        ctx.kernel_size = kernel_size
-        mixing = harmonics.mixing_matrices(weight, kernel_size, adjoint=False)
-        return _convolve(x, mixing, len(weight), kernel_size, bias=bias)[0]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
-        # The adjoint filters y_gradient with the atoms. Against x, those same responses give
-        # the coefficients' gradient, so the responses of x are neither kept nor computed again.
-        x, weight = ctx.saved_tensors
-        with torch.enable_grad():
-            weight = weight.detach().requires_grad_()
-            mixing = harmonics.mixing_matrices(weight, ctx.kernel_size, adjoint=True)
-        x_gradient, mixing_gradient = _convolve(
-            y_gradient.contiguous(), mixing, x.shape[1], ctx.kernel_size, partner=x
-        )
-        (weight_gradient,) = torch.autograd.grad(mixing, weight, mixing_gradient)
-        bias_gradient = None
-        if ctx.needs_input_grad[2]:
-            bias_gradient = y_gradient.sum((0, 2, 3, 4), dtype=torch.float32)
-        return x_gradient, weight_gradient, bias_gradient, None
+def _backward(y_gradient: Tensor, x: Tensor, weight: Tensor, kernel_size: int) -> tuple[Tensor, Tensor]:
+    # The adjoint filters y_gradient with the atoms. Against x, those same responses give
+    # the coefficients' gradient, so the responses of x are neither kept nor computed again.
+    mixing, to_weight, *_ = torch.func.vjp(
+        partial(harmonics.mixing_matrices, kernel_size=kernel_size, adjoint=True), weight
+    )
+    x_gradient, mixing_gradient = _convolve(
+        y_gradient.contiguous(), mixing, x.shape[1], kernel_size, partner=x.contiguous()
+    )
+    return x_gradient, to_weight(mixing_gradient)[0].contiguous()
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.has_bias, ctx.kernel_size = inputs[2] is not None, inputs[3]
+
+
+@once_differentiable
+def _gradients(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
+    bias_gradient = y_gradient.sum((0, 2, 3, 4), dtype=torch.float32) if ctx.has_bias else None
+    return *torch.ops.sfcnn.backward(y_gradient, *ctx.saved_tensors, ctx.kernel_size), bias_gradient, None
+
+
+# As operators, so that torch.compile keeps this route. `torch.library.custom_op` would be
+# shorter, but its first call spends a second importing the compiler.
+for _name, _function in (("sfcnn::forward", _forward), ("sfcnn::backward", _backward)):
+    torch.library.define(_name, torch.library.infer_schema(_function, mutates_args=()))
+    torch.library.impl(_name, "cpu", _function)
+torch.library.register_fake(
+    "sfcnn::forward", lambda x, w, *_: x.new_empty(x.shape[0], w.shape[0], *x.shape[2:])
+)
+torch.library.register_fake(
+    "sfcnn::backward", lambda _, x, w, __: (x.new_empty(x.shape), w.new_empty(w.shape))
+)
+torch.library.register_autograd("sfcnn::forward", _gradients, setup_context=_remember)
+convolve = torch.ops.sfcnn.forward
 
 
 def _convolve(
@@ -60,29 +75,31 @@ def _convolve(
 ) -> tuple[Tensor, Tensor]:
     """Return y and, given a partner, the gradient of sum(partner * y) with respect to `mixing`."""
     batch, in_fields, orientations, height, width = x.shape
-    pitch = width + kernel_size // 2
+    pitch, gap = width + kernel_size // 2, kernel_size // 2
     threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-    piece_px = max(PIECE_BYTES // (4 * in_fields * orientations), FEWEST_ROWS_PER_PIECE * pitch)
-    pieces = _cut(batch, height * pitch, piece_px, threads)
+    rows = max(PIECE_BYTES // (4 * in_fields * orientations * pitch), FEWEST_ROWS_PER_PIECE)
+    pieces = _cut(batch * height * width, rows * width * height / (height + gap), threads)
+    gradients = torch.zeros(threads, *((0,) * 5 if partner is None else mixing.shape))
+    precision = x.dtype if HAS_BFLOAT16 else torch.float32
+    if precision == torch.bfloat16:
+        mixing = mixing.to(precision).view(torch.int32)
 
-    basis = circular_harmonics(kernel_size)
     # NumPy asks Linux for huge pages, which spares a large tensor most of its page faults.
     memory = np.empty((batch, out_fields, orientations, height, width), _as_array(x).dtype)
     y = torch.from_numpy(memory).view(x.dtype)
-    gradients = torch.zeros(len(pieces), *((0,) * 5 if partner is None else mixing.shape))
     _use_threads(threads)
     kernels.convolve(
         _as_array(x),
         _as_array(y),
         _as_array(torch.zeros(out_fields) if bias is None else bias),
         _as_array(mixing),
+        circular_harmonics(kernel_size).atoms.astype(np.float32),
+        *harmonics.slots(kernel_size, orientations),
         harmonics.runs(kernel_size, orientations),
         harmonics.transforms(orientations),
         tuple(range(0, kernel_size * pitch, pitch)),
-        basis.atoms.astype(np.float32),
-        np.stack(basis.pairs),
         pieces,
-        SPAN_PX if partner is None else GRADIENT_SPAN_PX,
+        SPAN_PX if partner is None else GRADIENT_SPAN_BYTES // precision.itemsize,
         _as_array(x[:0] if partner is None else partner),
         _as_array(gradients),
     )
@@ -97,14 +114,11 @@ def _use_threads(threads: int) -> None:
         torch.set_num_threads(chosen)
 
 
-def _cut(batch: int, line_px: int, piece_px: int, threads: int) -> np.ndarray:
-    """Deal equal stretches of the images to threads, as (thread, piece, image and begin and end)."""
-    step = threads // math.gcd(batch, threads)
-    per_image = step * math.ceil(line_px / piece_px / step)
-    vectors = math.ceil(line_px / WIDE)
-    edges = np.arange(per_image + 1) * vectors // per_image * WIDE
-    image, piece = np.divmod(np.arange(batch * per_image), per_image)
-    return np.stack([image, edges[piece], edges[piece + 1]], axis=1).reshape(threads, -1, 3)
+def _cut(pixels: int, piece_px: float, threads: int) -> np.ndarray:
+    """Deal equal stretches of the batch to threads, as (thread, piece, begin and end)."""
+    count = threads * math.ceil(pixels / piece_px / threads)
+    edges = np.arange(count + 1) * math.ceil(pixels / WIDE) // count * WIDE
+    return np.stack([edges[:-1], edges[1:]], axis=1).reshape(threads, -1, 2)
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:

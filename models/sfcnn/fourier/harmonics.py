@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sfcnn.basis import circular_harmonics, orientation_angles
+from sfcnn.basis import circular_harmonics
 
-MOST_FIELDS_PER_BLOCK = 12  # Their responses to all atoms then fit the second-level cache.
+MOST_FIELDS_PER_BLOCK = 18  # Their responses to all atoms then fit the second-level cache.
 
 
 def _phases(harmonics: np.ndarray, orientations: int) -> np.ndarray:
-    return np.exp(1j * harmonics[..., None] * orientation_angles(orientations))
+    return np.exp(2j * math.pi * harmonics[..., None] * np.arange(orientations) / orientations)
 
 
 def _harmonics(orientations: int) -> np.ndarray:
@@ -61,48 +61,67 @@ def runs(kernel_size: int, orientations: int) -> np.ndarray:
     return np.ascontiguousarray(np.stack(columns, axis=-1))
 
 
-@cache
-def _coefficient_map(kernel_size: int, orientations: int, adjoint: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two atoms behind each slot, and the map from their coefficients to 2 x 2 blocks."""
+def _lands_on_conjugate(kernel_size: int, orientations: int) -> np.ndarray:
+    """Which (slot, harmonic) terms feed a harmonic that is left out, and so enter as conjugates."""
+    return (
+        _harmonics(orientations) - _signed_frequencies(kernel_size)[:, None]
+    ) % orientations > orientations // 2
+
+
+def _atoms_of_slots(kernel_size: int) -> np.ndarray:
+    """Return the cosine and the sine behind each slot. Frequency 0 has its one atom twice."""
     basis = circular_harmonics(kernel_size)
     cos, sin = basis.pairs
     atoms = np.tile(np.arange(len(basis))[:, None], 2)
     atoms[cos, 1], atoms[sin, 0] = sin, cos
+    return atoms
 
+
+@cache
+def slots(kernel_size: int, orientations: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each slot's two atoms, and per harmonic the three signs that `products.blend` needs."""
+    sign = np.sign(_signed_frequencies(kernel_size))
+    flip = np.where(_lands_on_conjugate(kernel_size, orientations), -1, 1).T
+    signs = np.stack(np.broadcast_arrays(-sign, flip, flip * sign), axis=-1)
+    return _atoms_of_slots(kernel_size), np.ascontiguousarray(signs, np.float32)
+
+
+@cache
+def _coefficient_map(kernel_size: int, orientations: int, adjoint: bool) -> np.ndarray:
+    """Return, per slot, the map from its two atoms' coefficients to each harmonic's conjugate factor."""
     frequency = _signed_frequencies(kernel_size)[:, None]
-    harmonic = np.broadcast_to(_harmonics(orientations), (len(basis), orientations // 2 + 1))
+    harmonic = np.broadcast_to(_harmonics(orientations), (len(frequency), orientations // 2 + 1))
     scale = _multiplicity(kernel_size, orientations) * np.where(frequency == 0, 1, 0.5)
     if adjoint:
         phases = _phases(frequency - harmonic, orientations) * (-1.0) ** frequency[..., None]
     else:
         phases = _phases(harmonic, orientations)
-    from_pair = np.stack([np.ones(len(basis)), -1j * np.sign(frequency[:, 0])], axis=1)
+    from_pair = np.stack([np.ones(len(frequency)), -1j * np.sign(frequency[:, 0])], axis=1)
     factor = np.einsum("sc,sm,smd->scdm", from_pair, scale, phases)
-
-    lands_on_conjugate = (harmonic - frequency) % orientations > orientations // 2
-    flip = np.where(lands_on_conjugate, -1, 1)[:, None, None]
-    blocks = np.stack([factor.real, -factor.imag, flip * factor.imag, flip * factor.real], axis=-1)
-    return atoms, blocks.reshape(len(basis), 2 * orientations, -1).astype(np.float32)
+    factor = np.where(_lands_on_conjugate(kernel_size, orientations)[:, None, None], factor, factor.conj())
+    parts = np.stack([factor.real, factor.imag], axis=-1)
+    return parts.reshape(len(frequency), 2 * orientations, -1).astype(np.float32)
 
 
 def mixing_matrices(weight: Tensor, kernel_size: int, *, adjoint: bool) -> Tensor:
     """Turn coefficients (out, in, orientation, Q) into the matrices that mix atom responses.
 
-    The result is (harmonic, block of in fields, pair of out fields, slot and in field, 8).
-    With `adjoint`, they are those of the transposed convolution, from out fields to in fields.
+    The result is (harmonic, block of in fields, pair of out fields, slot and in field, 4), the 4
+    being (which of the pair, re or im). With `adjoint`, they are those of the transposed
+    convolution, from out fields to in fields.
     """
     if adjoint:
         weight = weight.transpose(0, 1)
-    out_fields, in_fields, orientations, slots = weight.shape
-    atoms, to_blocks = map(torch.from_numpy, _coefficient_map(kernel_size, orientations, adjoint))
+    out_fields, in_fields, orientations, count = weight.shape
     pairs, blocks = math.ceil(out_fields / 2), math.ceil(in_fields / MOST_FIELDS_PER_BLOCK)
     block = 2 * math.ceil(in_fields / blocks / 2)
 
     if (2 * pairs, blocks * block) != (out_fields, in_fields):
         weight = pad(weight, (0, 0, 0, 0, 0, blocks * block - in_fields, 0, 2 * pairs - out_fields))
-    by_atom = weight.reshape(pairs, 2, blocks, block, orientations, slots).permute(5, 4, 2, 0, 3, 1)
-    by_slot = by_atom.reshape(slots, -1).index_select(0, atoms.flatten())
+    by_atom = weight.reshape(pairs, 2, blocks, block, orientations, count).permute(5, 4, 2, 0, 3, 1)
+    atoms = torch.from_numpy(_atoms_of_slots(kernel_size)).flatten()
+    by_slot = by_atom.reshape(count, -1).index_select(0, atoms).view(count, 2 * orientations, -1)
     with torch.autocast("cpu", enabled=False):
-        mixing = by_slot.view(slots, 2 * orientations, -1).mT @ to_blocks
-    mixing = mixing.view(slots, blocks, pairs, 2 * block, -1, 4).permute(4, 1, 2, 0, 3, 5)
-    return mixing.reshape(-1, blocks, pairs, slots * block, 8).contiguous()
+        mixing = by_slot.mT @ torch.from_numpy(_coefficient_map(kernel_size, orientations, adjoint))
+    mixing = mixing.view(count, blocks, pairs, 2 * block, -1, 2).permute(4, 1, 2, 0, 3, 5)
+    return mixing.reshape(-1, blocks, pairs, count * block, 4).contiguous()

@@ -1,226 +1,167 @@
 """The group convolution's loops on the CPU. docs/fourier-route.md derives what they compute.
 
-An image is read as one long line with `radius` zeros after each row, so a vector of pixels never
-meets an edge. Buffers hold complex planes as (..., re or im, position on that line).
+A batch is read as one long line of pixels, so small images fill the vectors as well as large ones.
+The input's line has a `gap` of zeros after each row, and as many rows of zeros after each image, so
+that a filter never meets an edge. Everything else counts pixels without gaps.
 """
 
 import numpy as np
 from numba import njit, prange
 
-from sfcnn.fourier.simd import (
-    LANES,
-    WIDE,
-    add,
-    fma,
-    join,
-    load,
-    sixteen_sums,
-    spread,
-    store,
-    subtract,
-    to_float32,
-    to_stored,
-    zeros,
-)
+from sfcnn.fourier.products import add_mixing_gradient, blend, compiled, mix, transform
+from sfcnn.fourier.simd import LANES, WIDE, to_float32, to_stored
 from sfcnn.fourier.stencil import correlate_atoms
 
-QUARTER = WIDE // 4
-_compiled = njit(cache=True, error_model="numpy")
 
-
-@_compiled
-def _round_up(count: int, step: int) -> int:
-    return (count + step - 1) // step * step
-
-
-@_compiled
-def _planes(outer: int, inner: int, length: int) -> np.ndarray:
+@compiled
+def _planes(outer: int, inner: int, parts: int, length: int, like: np.ndarray) -> np.ndarray:
     """Allocate zeroed planes on cache lines, an odd number apart so that they share no set."""
-    stride = _round_up(length, 32) + 16
-    size = outer * inner * 2 * stride
-    memory = np.zeros(size + 16, np.float32)
+    stride = (length + 31) // 32 * 32 + 16
+    size = outer * inner * parts * stride
+    memory = np.zeros(size + 16, like.dtype)
     skip = (16 - np.int64(memory.ctypes.data // 4) % 16) % 16
-    return memory[skip : skip + size].reshape(outer, inner, 2, stride)
+    return memory[skip : skip + size].reshape(outer, inner, parts, stride)
 
 
-@_compiled
-def _multiply(out: np.ndarray, matrix: np.ndarray, source: np.ndarray, length: int, accumulate: bool) -> None:
-    """Set or add to `out` the product of `matrix` and the planes of `source`.
-
-    The matrix is blocked as (pair of out planes, source plane, 8), the 8 being
-    (which of the pair, its re or im, the source's re or im).
-    """
-    for p in range(0, length, WIDE):
-        for pair in range(matrix.shape[0]):
-            i = 2 * pair
-            a = b = c = d = zeros()
-            if accumulate:
-                a, b = load(out, i, 0, p, WIDE), load(out, i, 1, p, WIDE)
-                c, d = load(out, i + 1, 0, p, WIDE), load(out, i + 1, 1, p, WIDE)
-            for j in range(source.shape[0]):
-                for part in range(2):
-                    value = load(source, j, part, p, WIDE)
-                    a = fma(spread(matrix, pair, j, part), value, a)
-                    b = fma(spread(matrix, pair, j, 2 + part), value, b)
-                    c = fma(spread(matrix, pair, j, 4 + part), value, c)
-                    d = fma(spread(matrix, pair, j, 6 + part), value, d)
-            store(out, i, 0, p, a)
-            store(out, i, 1, p, b)
-            store(out, i + 1, 0, p, c)
-            store(out, i + 1, 1, p, d)
+@compiled
+def _with_gaps(pixel: int, height: int, width: int, gap: int) -> int:
+    row = pixel // width
+    return pixel + gap * (row + row // height * (width + gap))
 
 
-@_compiled
-def _add_matrix_gradient(
-    gradient: np.ndarray, out_gradient: np.ndarray, source: np.ndarray, length: int
-) -> None:
-    """Add the gradient of `_multiply` with respect to its matrix."""
-    for j in range(0, source.shape[0], 2):
-        for pair in range(gradient.shape[0]):
-            i = 2 * pair
-            a = b = c = d = zeros()
-            for p in range(0, length, QUARTER):
-                re, im = load(out_gradient, i, 0, p, QUARTER), load(out_gradient, i, 1, p, QUARTER)
-                first = join(join(re, re), join(im, im))
-                re = load(out_gradient, i + 1, 0, p, QUARTER)
-                im = load(out_gradient, i + 1, 1, p, QUARTER)
-                second = join(join(re, re), join(im, im))
-                value = join(load(source, j, 0, p, QUARTER), load(source, j, 1, p, QUARTER))
-                a, b = fma(first, join(value, value), a), fma(second, join(value, value), b)
-                value = join(load(source, j + 1, 0, p, QUARTER), load(source, j + 1, 1, p, QUARTER))
-                c, d = fma(first, join(value, value), c), fma(second, join(value, value), d)
-            sums = sixteen_sums(join(join(a, b), join(c, d)))
-            store(gradient, pair, j, 0, add(load(gradient, pair, j, 0, 16), sums))
+@compiled
+def _as_rows(x: np.ndarray) -> np.ndarray:
+    """View each image as one row, which copies faster where no gaps are needed."""
+    return x.reshape(len(x), x.shape[1], x.shape[2], 1, x.shape[3] * x.shape[4])
 
 
-@_compiled
-def _read(lines: np.ndarray, field: np.ndarray, pitch: int, start: int, length: int) -> None:
+@compiled
+def _read(lines: np.ndarray, x: np.ndarray, field: int, gap: int, start: int, length: int) -> None:
     """Copy a stretch of each orientation's line, with its zeros, into `lines`."""
-    orientations, height, width = field.shape
+    batch, _, orientations, height, width = x.shape
+    pitch = width + gap
     for n in range(orientations):
-        line = lines[n // 2, n % 2]
         for p in range(length):
-            line[p] = 0
-        for y in range(max(start // pitch, 0), min((start + length - 1) // pitch + 1, height)):
-            shift = y * pitch - start
-            first, last = max(-shift, 0), min(length - shift, width)
-            for x in range(np.uintp(max(last - first, 0))):
-                line[np.uintp(shift + first) + x] = to_float32(field[n, y, np.uintp(first) + x])
+            lines[n // 2, n % 2, p] = 0
+    for row in range(max(start // pitch, 0), min((start + length - 1) // pitch + 1, batch * (height + gap))):
+        image, y = divmod(row, height + gap)
+        shift = row * pitch - start
+        first, last = max(-shift, 0), min(length - shift, width)
+        for n in range(orientations if y < height else 0):
+            for i in range(np.uintp(max(last - first, 0))):
+                value = x[image, field, n, y, np.uintp(first) + i]
+                lines[n // 2, n % 2, np.uintp(shift + first) + i] = to_float32(value)
 
 
-@_compiled
-def _write(field: np.ndarray, lines: np.ndarray, bias: float, pitch: int, start: int, length: int) -> None:
-    """The inverse of `_read`, adding a bias."""
-    orientations, height, width = field.shape
-    for n in range(orientations):
-        line = lines[n // 2, n % 2]
-        for y in range(start // pitch, min((start + length - 1) // pitch + 1, height)):
-            shift = y * pitch - start
-            first, last = max(-shift, 0), min(length - shift, width)
-            for x in range(np.uintp(max(last - first, 0))):
-                value = line[np.uintp(shift + first) + x] + bias
-                field[n, y, np.uintp(first) + x] = to_stored(value, field)
+@compiled
+def _write(y: np.ndarray, field: int, lines: np.ndarray, bias: float, start: int, length: int) -> None:
+    """The inverse of `_read` without gaps, adding a bias. Each image of `y` is one row."""
+    batch, _, orientations, _, area = y.shape
+    for image in range(start // area, min((start + length - 1) // area + 1, batch)):
+        shift = image * area - start
+        first, last = max(-shift, 0), min(length - shift, area)
+        for n in range(orientations):
+            line, out = lines[n // 2, n % 2, shift + first : shift + last], y[image, field, n, 0, first:last]
+            for i in range(len(line)):
+                out[i] = to_stored(line[i] + bias, y)
 
 
-@_compiled
+@compiled
 def _analyse(
-    planes: np.ndarray,
-    fields: np.ndarray,
-    transform: np.ndarray,
-    lines: np.ndarray,
-    pitch: int,
-    start: int,
-    length: int,
+    planes: np.ndarray, x: np.ndarray, dft: np.ndarray, lines: np.ndarray, gap: int, start: int, length: int
 ) -> None:
-    """Fill planes (harmonic, field, 2, length) from fields (field, orientation, y, x)."""
+    """Fill planes (harmonic, field, part, length) from a stretch of the line of `x`."""
     step = lines.shape[-1] // WIDE * WIDE
-    for f in range(len(fields)):
+    for field in range(x.shape[1]):
         for done in range(0, length, step):
             count = min(step, length - done)
-            _read(lines, fields[f], pitch, start + done, count)
-            _multiply(planes[:, f, :, done:], transform, lines[: transform.shape[1]], count, False)
+            _read(lines, x, field, gap, start + done, count)
+            transform(planes[:, field, :, done:], dft, lines[: dft.shape[1]], count)
 
 
-@_compiled
+@compiled
+def _windows(start: int, length: int, height: int, width: int, gap: int) -> np.ndarray:
+    """Cover a span with vectors, as (place in the span, place on the input's line).
+
+    A vector that runs past the end of its row is overwritten by the next row's first.
+    """
+    windows, count, p = np.empty((length, 2), np.intp), 0, 0
+    while p < length:
+        windows[count, 0], windows[count, 1] = p, _with_gaps(start + p, height, width, gap)
+        count, p = count + 1, p + min(LANES, width - (start + p) % width)
+    return windows[:count]
+
+
+@compiled
 def _respond(
-    responses: np.ndarray,
-    planes: np.ndarray,
-    start: int,
-    length: int,
-    rows: tuple[int, ...],
-    atoms: np.ndarray,
-    pairs: np.ndarray,
+    responses: np.ndarray, plane: np.ndarray, windows: np.ndarray, rows: tuple[int, ...], atoms: np.ndarray
 ) -> None:
-    """Filter complex planes. A cosine's slot answers to cos + i sin, its sine's to cos - i sin."""
-    for f in range(len(planes)):
-        out = responses[:, f]
-        for part in range(2):
-            for p in range(0, length, LANES):
-                correlate_atoms(out[:, part], p, planes[f, part], start + p, rows, atoms)
-        for j in range(pairs.shape[1]):
-            cos, sin = pairs[0, j], pairs[1, j]
-            for p in range(0, length, WIDE):
-                a, b = load(out, cos, 0, p, WIDE), load(out, cos, 1, p, WIDE)
-                c, d = load(out, sin, 0, p, WIDE), load(out, sin, 1, p, WIDE)
-                store(out, cos, 0, p, subtract(a, d))
-                store(out, cos, 1, p, add(b, c))
-                store(out, sin, 0, p, add(a, d))
-                store(out, sin, 1, p, subtract(b, c))
+    for part in range(len(plane)):
+        out, line = responses[:, part], plane[part]
+        for i in range(len(windows)):
+            correlate_atoms(out, windows[i, 0], line, windows[i, 1], rows, atoms)
 
 
-@_compiled
+@compiled
 def _convolve_pieces(
     x: np.ndarray,
     y: np.ndarray,
     bias: np.ndarray,
     mixing: np.ndarray,
+    atoms: np.ndarray,
+    slot_atoms: np.ndarray,
+    signs: np.ndarray,
     runs: np.ndarray,
     transforms: np.ndarray,
     rows: tuple[int, ...],
-    atoms: np.ndarray,
-    pairs: np.ndarray,
     pieces: np.ndarray,
     span: int,
     partner: np.ndarray,
     mixing_gradient: np.ndarray,
 ) -> None:
-    harmonics, blocks, out_pairs, columns, _ = mixing.shape
-    block = columns // len(atoms)
-    pitch = rows[1]
-    halo = (pitch + 1) * (len(rows) // 2)
-    longest = (pieces[:, 2] - pieces[:, 1]).max()
-    padded_harmonics = 2 * transforms.shape[1]
+    harmonics, blocks, out_pairs, columns, words = mixing.shape
+    block, parts, padded_harmonics = columns // len(atoms), words // 2, 2 * transforms.shape[1]
+    height, width, gap = x.shape[3], x.shape[4], len(rows) // 2
+    halo = (width + gap + 1) * gap
+    longest = max([_with_gaps(b, height, width, gap) - _with_gaps(a, height, width, gap) for a, b in pieces])
 
-    inputs = _planes(padded_harmonics, blocks * block, longest + 2 * halo + WIDE)
-    responses = _planes(len(atoms), block, span)
-    outputs = _planes(padded_harmonics, 2 * out_pairs, span)
-    partners = _planes(padded_harmonics, 2 * out_pairs if len(partner) else 0, span)
-    lines = _planes(1, padded_harmonics, max(span, 512))[0]
-    stacked_responses = responses.reshape(columns, 2, -1)
+    inputs = _planes(padded_harmonics, blocks * block, 2, longest + 2 * halo + WIDE, atoms)
+    responses = _planes(1, len(atoms), 2, span, atoms)[0]
+    slots = _planes(len(atoms), block, parts, span, mixing)
+    outputs = _planes(harmonics, 2 * out_pairs, 2, span, atoms)
+    partners = _planes(padded_harmonics, 2 * out_pairs if len(partner) else 0, parts, span, mixing)
+    lines = _planes(1, padded_harmonics, 2, max(span, 512), atoms)[0]
+    stacked_slots, y, partner = slots.reshape(columns, parts, -1), _as_rows(y), _as_rows(partner)
 
-    for image, begin, end in pieces:
-        _analyse(inputs, x[image], transforms[0], lines, pitch, begin - halo, end - begin + 2 * halo)
+    for begin, end in pieces:
+        origin, last = _with_gaps(begin, height, width, gap), _with_gaps(end, height, width, gap)
+        _analyse(inputs, x, transforms[0], lines, gap, origin - halo, last - origin + 2 * halo)
         for start in range(begin, end, span):
             length = min(span, end - start)
+            windows = _windows(start, length, height, width, gap)
+            windows[:, 1] -= origin
             outputs[:] = 0
             if len(partner):
-                _analyse(partners, partner[image], transforms[2], lines, pitch, start, length)
+                _analyse(partners, partner, transforms[2], lines, 0, start, length)
             for m in range(harmonics):
+                is_real = 2 * m % x.shape[2] == 0
+                if is_real:
+                    responses[:, 1] = 0
                 for b in range(blocks):
-                    planes = inputs[m, b * block : (b + 1) * block]
-                    _respond(responses, planes, start - begin, length, rows, atoms, pairs)
-                    for first, last, target in runs[m]:
+                    for f in range(block):
+                        _respond(responses, inputs[m, b * block + f, : 2 - is_real], windows, rows, atoms)
+                        blend(slots[:, f], responses, slot_atoms, signs[m:], length)
+                    for first_slot, end_slot, target in runs[m]:
                         if target < 0:
                             continue
-                        part = slice(first * block, last * block)
-                        source = stacked_responses[part]
-                        _multiply(outputs[target], mixing[m, b, :, part], source, length, True)
+                        part = slice(first_slot * block, end_slot * block)
+                        mix(outputs[target], mixing[m, b, :, part], stacked_slots[part], length)
                         if len(partner):
                             gradient = mixing_gradient[m, b, :, part]
-                            _add_matrix_gradient(gradient, partners[target], source, length)
-            for g in range(y.shape[1]):
-                _multiply(lines, transforms[1], outputs[:harmonics, g], length, False)
-                _write(y[image, g], lines, bias[g], pitch, start, length)
+                            add_mixing_gradient(gradient, partners[target], stacked_slots[part], length)
+            for field in range(y.shape[1]):
+                transform(lines, transforms[1], outputs[:, field], length)
+                _write(y, field, lines, bias[field], start, length)
 
 
 @njit(cache=True, parallel=True)
@@ -229,11 +170,12 @@ def convolve(
     y: np.ndarray,
     bias: np.ndarray,
     mixing: np.ndarray,
+    atoms: np.ndarray,
+    slot_atoms: np.ndarray,
+    signs: np.ndarray,
     runs: np.ndarray,
     transforms: np.ndarray,
     rows: tuple[int, ...],
-    atoms: np.ndarray,
-    pairs: np.ndarray,
     pieces: np.ndarray,
     span: int,
     partner: np.ndarray,
@@ -242,6 +184,6 @@ def convolve(
     """Write the convolution of `x` to `y`, each thread working through its own `pieces`."""
     for thread in prange(len(pieces)):
         _convolve_pieces(
-            x, y, bias, mixing, runs, transforms, rows, atoms, pairs, pieces[thread], span, partner,
-            mixing_gradients[thread],
+            x, y, bias, mixing, atoms, slot_atoms, signs, runs, transforms, rows, pieces[thread], span,
+            partner, mixing_gradients[thread],
         )  # fmt: skip

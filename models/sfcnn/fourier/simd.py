@@ -15,8 +15,10 @@ from numba.extending import intrinsic, models, register_model
 
 _, _, _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()
 HAS_AVX512 = "+avx512f" in _CPU_FEATURES
+HAS_BFLOAT16 = "+avx512bf16" in _CPU_FEATURES
 LANES = 16 if HAS_AVX512 else 8  # One register.
 WIDE = 64 if HAS_AVX512 else 16  # Four vectors of this width fill half of the registers.
+HALF_A_BFLOAT16_STEP = 0x8000
 
 Lowered = tuple[Any, Callable[..., Any]]
 
@@ -52,10 +54,10 @@ def ir_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 def ir_spread(builder: Any, pointer: Any, width: int) -> Any:
     value = builder.load(pointer)
-    return _shuffle(builder, value, value, [0] * width)
+    return ir_shuffle(builder, value, value, [0] * width)
 
 
-def _shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+def ir_shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
     return builder.shuffle_vector(a, b, mask)
 
@@ -93,9 +95,9 @@ def spread(_: Any, array: Any, i: Any, j: Any, k: Any) -> Lowered:
     return Vector(WIDE)(array, types.intp, types.intp, types.intp), lower
 
 
-@intrinsic
-def zeros(_: Any) -> Lowered:
-    return Vector(WIDE)(), lambda *_: ir_vector(WIDE)(None)
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, width: Any) -> Lowered:
+    return Vector(width.literal_value)(width), lambda *_: ir_vector(width.literal_value)(None)
 
 
 @intrinsic
@@ -110,32 +112,27 @@ def add(_: Any, a: Any, b: Any) -> Lowered:
 
 
 @intrinsic
-def subtract(_: Any, a: Any, b: Any) -> Lowered:
-    return a(a, b), lambda _, builder, __, args: builder.fsub(*args)
-
-
-@intrinsic
 def join(_: Any, a: Any, b: Any) -> Lowered:
     """Return a followed by b."""
 
     def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return _shuffle(builder, args[0], args[1], range(2 * a.width))
+        return ir_shuffle(builder, args[0], args[1], range(2 * a.width))
 
     return Vector(2 * a.width)(a, b), lower
 
 
 @intrinsic
-def sixteen_sums(_: Any, vector: Any) -> Lowered:
-    """Cut the vector into sixteen equal runs and sum each."""
+def eight_sums(_: Any, vector: Any) -> Lowered:
+    """Cut the vector into eight equal runs and sum each."""
 
     def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
         sums = args[0]
-        while (width := sums.type.count) > 16:
-            even, odd = (_shuffle(builder, sums, sums, range(i, width, 2)) for i in (0, 1))
+        while (width := sums.type.count) > 8:
+            even, odd = (ir_shuffle(builder, sums, sums, range(i, width, 2)) for i in (0, 1))
             sums = builder.fadd(even, odd)
         return sums
 
-    return Vector(16)(vector), lower
+    return Vector(8)(vector), lower
 
 
 @intrinsic
@@ -159,7 +156,7 @@ def to_stored(_: Any, value: Any, array: Any) -> Lowered:
         if array.dtype == types.float32:
             return args[0]
         bits = builder.bitcast(args[0], ir.IntType(32))
-        rounded = builder.lshr(builder.add(bits, bits.type(0x8000)), bits.type(16))
+        rounded = builder.lshr(builder.add(bits, bits.type(HALF_A_BFLOAT16_STEP)), bits.type(16))
         return builder.trunc(rounded, ir.IntType(16))
 
     return array.dtype(types.float32, array), lower

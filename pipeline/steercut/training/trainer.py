@@ -225,7 +225,7 @@ def _window(stack: Labelled, sections: int) -> Labelled:
 def add_elastic_net_gradient(network: nn.Module, config: TrainingConfig) -> None:
     """Add the gradient of strength * (|w| + w^2), without the cost of autograd's temporaries."""
     for layer in network.modules():
-        if isinstance(layer, SteerableConv | nn.Conv2d) and layer.weight.grad is not None:
-            strength = config.head_penalty if isinstance(layer, nn.Conv2d) else config.steerable_penalty
+        if isinstance(layer, SteerableConv | nn.Conv2d | nn.Linear) and layer.weight.grad is not None:
+            strength = config.steerable_penalty if isinstance(layer, SteerableConv) else config.head_penalty
             if strength:
                 layer.weight.grad.add_(layer.weight.sign().add_(layer.weight, alpha=2), alpha=strength)

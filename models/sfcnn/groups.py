@@ -1,0 +1,64 @@
+"""The turns and flips under which a network is equivariant."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Group:
+    """Turns by multiples of 2 pi / orientations: cyclic or, with `reflections`, dihedral.
+
+    Elements are the indices of a field's orientation axis. Element `orientations * flip + turn`
+    flips an image upside down if `flip` is 1, and then turns it counter-clockwise as displayed.
+    """
+
+    orientations: int
+    reflections: bool = False
+
+    def __post_init__(self) -> None:
+        if self.orientations < 1:
+            raise ValueError("A group needs at least one orientation.")
+
+    @property
+    def order(self) -> int:
+        return self.orientations * (1 + self.reflections)
+
+    def angle(self, element: int) -> float:
+        return 2 * math.pi * (element % self.orientations) / self.orientations
+
+    def flips(self, element: int) -> bool:
+        return element >= self.orientations
+
+    def products(self) -> np.ndarray:
+        """Return the table whose entry [g, h] is the element that does h and then g."""
+        flip, turn = np.divmod(np.arange(self.order), self.orientations)
+        turns = (turn[:, None] + np.outer(1 - 2 * flip, turn)) % self.orientations
+        return self.orientations * (flip[:, None] ^ flip) + turns
+
+    def quotients(self) -> np.ndarray:
+        """Return the table whose entry [g, h] is the element that does h and then undoes g."""
+        return self.products().argsort(axis=1)
+
+    def elements_of(self, subgroup: "Group") -> np.ndarray:
+        if self.orientations % subgroup.orientations or subgroup.reflections > self.reflections:
+            raise ValueError(f"{subgroup} is no subgroup of {self}.")
+        return np.arange(subgroup.order) * (self.orientations // subgroup.orientations)
+
+    def keeps_grid(self, element: int) -> bool:
+        """Whether the element moves pixels onto pixels, so that equivariance is exact."""
+        return 4 * element % self.orientations == 0
+
+    def move_image(self, image: Tensor, element: int) -> Tensor:
+        """Apply an element that keeps the grid to (..., y, x)."""
+        if not self.keeps_grid(element):
+            degrees = math.degrees(self.angle(element))
+            raise ValueError(f"Pixels allow only quarter turns and flips, not a turn by {degrees:.4g}°.")
+        quarters = 4 * element // self.orientations
+        return (image.flip(-2) if self.flips(element) else image).rot90(quarters, (-2, -1))
+
+    def move_fields(self, x: Tensor, element: int) -> Tensor:
+        """Apply an element that keeps the grid to (batch, field, orientation, y, x)."""
+        return self.move_image(x, element)[:, :, self.quotients()[element]]
