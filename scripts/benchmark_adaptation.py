@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from skimage.measure import label
 
 import steercut
 from peers import ask_elf, timed
+from steercut.costs.truth import overlaps
 from steercut.hardware import keep_freed_memory
+from steercut.ids import numbered
 from steercut.model import Model, load_model
 from steercut.volumes import read_volume
 
@@ -35,6 +38,14 @@ def fine_tuned(name: str, raw: np.ndarray, labels: np.ndarray, **options: object
 
 def fib(data: Path) -> tuple[np.ndarray, np.ndarray]:
     return read_volume(data / "fib-medulla/raw.tif"), read_volume(data / "fib-medulla/neurons.tif")
+
+
+def best_grouping(superpixels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Give each superpixel its commonest true id, and part what is not connected within the volume."""
+    index = numbered(superpixels)[1]
+    return label(
+        overlaps(index, numbered(truth)[1]).argmax(axis=1).astype(np.uint32)[index] + 1, connectivity=1
+    )
 
 
 @app.command()
@@ -76,6 +87,7 @@ def isotropic(data: Path, steps: int = 3000) -> None:
         truth[rest],
         steercut.segment(raw[rest], membranes=membranes, voxel_size=FIB_NM).neurons,
     )
+    show_3d("the best connected grouping", truth[rest], best_grouping(ours.superpixels, truth[rest]))
 
     held = slice(FIB_KNOWN * 4 // 5, FIB_KNOWN)
     labelled = raw[held], steercut.segment(raw[held], model, voxel_size=FIB_NM).membranes, truth[held]

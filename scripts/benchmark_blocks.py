@@ -1,5 +1,6 @@
 """What blocks do to a result, and what a large volume takes. docs/large-volumes.md has the commands."""
 
+import math
 import os
 import re
 import subprocess
@@ -21,16 +22,19 @@ app = typer.Typer(add_completion=False)
 FAST = "isbi2012-fast"
 
 
+def measured(*words: object) -> tuple[float, float]:
+    """Run a steercut command; return its seconds and the peak gigabytes of its largest process."""
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command(*words)).pid, 0)
+    if status:
+        raise SystemExit(f"steercut {words[0]} failed")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+
+
 def segment(
     raw: Path, output: Path, *options: object, size: tuple[int, ...] = VOXEL_SIZE
 ) -> tuple[float, float]:
-    """Return the seconds and the peak gigabytes of the process, which holds all jobs that run at once."""
-    started = time.perf_counter()
-    words = command("segment", raw, "-o", output, "--model", FAST, "--voxel-size", *size, *options)
-    _, status, usage = os.wait4(subprocess.Popen(words).pid, 0)
-    if status:
-        raise SystemExit(f"{raw} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    return measured("segment", raw, "-o", output, "--model", FAST, "--voxel-size", *size, *options)
 
 
 def boundaries_on_faces(ids: np.ndarray, block_shape: list[int]) -> str:
@@ -82,27 +86,52 @@ def mirrored(array: np.ndarray, shape: tuple[int, int, int], path: Path) -> Path
     return path
 
 
+def show(name: str, voxels: int, seconds: float, gigabytes: float) -> None:
+    print(f"{name}: {seconds:.1f} s, {1e9 * seconds / voxels:.0f} ns a voxel, {gigabytes:.1f} GB", flush=True)
+
+
+def show_stages(output: Path) -> None:
+    stages = defaultdict(list)
+    for log in sorted(output.glob("logs/**/*.log")):
+        stages[log.stem.split("-")[0]].append(
+            re.findall(r"Finished in (\S+) .* (\S+) GB", log.read_text())[-1]
+        )
+    for stage, jobs in stages.items():
+        seconds, gigabytes = np.array(jobs, float).T
+        print(f"  {stage}: {len(jobs)} jobs, {seconds.sum():.1f} s, at most {gigabytes.max():.1f} GB")
+
+
 @app.command()
 def scale(data: Path, folder: Path, depth: int = 200, side: int = 2048, network: bool = False) -> None:
-    """The test stack, and a larger one made by mirroring it, from given membranes or with the network."""
-    path = data / "isbi2012/test-volume.tif"
-    raw, shape = read_volume(path), (depth, side, side)
+    """The test stack, and a larger one made by mirroring it, from given membranes or with the network.
+
+    From given membranes, the larger one's jobs get a process each, as on a cluster, to show their memory.
+    With the network, the result is also scored, against the mirrored result of the test stack.
+    """
+    raw = read_volume(data / "isbi2012/test-volume.tif")
     folder.mkdir(parents=True, exist_ok=True)
-    membranes = steercut.segment(raw, FAST, voxel_size=VOXEL_SIZE).membranes
-    for size in (raw.shape, shape):
-        name = "x".join(map(str, size))
-        given = (
-            () if network else ("--membranes", mirrored(membranes, size, folder / f"membranes-{name}.zarr"))
-        )
+    found = steercut.segment(raw, FAST, voxel_size=VOXEL_SIZE)
+    for size in (raw.shape, (depth, side, side)):
+        name, options = "x".join(map(str, size)), list[object]()
+        if not network:
+            options += ["--membranes", mirrored(found.membranes, size, folder / f"membranes-{name}.zarr")]
+            options += ["--workflow-profile", "none", "--cores", "all", "--scheduler", "greedy"] * (
+                size != raw.shape
+            )
         output = Path(tempfile.mkdtemp(dir=folder, prefix=f"out-{name}-"))
-        seconds, gigabytes = segment(mirrored(raw, size, folder / f"raw-{name}.zarr"), output, *given)
-        stages: dict[str, float] = defaultdict(float)
-        for log in output.glob("logs/**/*.log"):
-            stages[log.stem.split("-")[0]] += float(re.findall(r"Finished in ([\d.]+)", log.read_text())[-1])
-        print(f"{name}: {seconds:.1f} s, {1e9 * seconds / np.prod(size):.0f} ns a voxel, {gigabytes:.1f} GB")
-        print(
-            "  seconds in jobs:", ", ".join(f"{stage} {total:.1f}" for stage, total in sorted(stages.items()))
+        show(
+            name,
+            math.prod(size),
+            *segment(mirrored(raw, size, folder / f"raw-{name}.zarr"), output, *options),
         )
+        show_stages(output)
+        if network:
+            labels = mirrored(found.neurons, size, folder / f"neurons-{name}.zarr")
+            show(
+                "  steercut score",
+                math.prod(size),
+                *measured("score", labels, next(output.glob("neurons.*"))),
+            )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import typer
 import baseline
 from folds import CACHE, FOLDS, VOXEL_SIZE, out_of_fold_membranes, recipe_of, trained_network, training_stack
 from steercut import score
+from steercut.boundaries import outline_neurons
 from steercut.config import MulticutConfig, Recipe
 from steercut.costs.edge_costs import fit_forests, judge_edges
 from steercut.costs.evidence import Evidence
@@ -55,7 +56,7 @@ def cross_validated(
 
     def scored(fold: int, labels: np.ndarray) -> np.ndarray:
         ids = looked_up(superpixels[fold], examples[fold].table.nodes, labels.astype(np.uint32) + 1)
-        return per_section(truths[fold], ids)
+        return per_section(truths[fold], outline_neurons(ids, superpixels[fold], membranes[fold]))
 
     def solved(fold: int, evidence: Evidence, **settings: float) -> np.ndarray:
         config = MulticutConfig.model_validate(settings)

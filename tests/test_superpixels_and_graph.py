@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from conftest import VOXEL_SIZE
 from steercut import graph, score
-from steercut.boundaries import draw_boundaries
+from steercut.boundaries import draw_boundaries, outline_neurons
 from steercut.boxes import Grid, corner_of, shape_of
 from steercut.config import WatershedConfig
 from steercut.features import describe_edges
@@ -106,3 +106,16 @@ def test_features_ignore_exposure_bit_depth_and_threads(phantom):
 def test_boundaries_are_one_pixel_wide_and_ignore_z():
     neurons = np.array([[[1, 1, 2], [1, 1, 2], [3, 3, 3]], [[4] * 3] * 3])
     assert draw_boundaries(neurons).tolist() == [[[1, 1, 0], [1, 1, 0], [0, 0, 0]], [[1] * 3] * 3]
+
+
+@pytest.mark.parametrize(
+    ("membrane", "joins", "is_drawn"),
+    [([0.9, 0.9], None, True), ([0.9, 0.5], None, False), ([0.9, 0.9], np.array([[5, 9], [5, 77]]), False)],
+)
+def test_a_neuron_that_touches_itself_keeps_only_a_clear_and_whole_membrane(membrane, joins, is_drawn):
+    superpixels = np.array([[[5, 5, 9, 9, 12, 0]] * 2], np.uint64)
+    neurons, membranes = np.array([[[1, 1, 1, 1, 2, 0]] * 2]), np.zeros((1, 2, 6))
+    membranes[0, :, 1] = membrane
+    assert outline_neurons(neurons, superpixels, membranes, joins).tolist() == [
+        [[1, 1, not is_drawn, 1, 0, 0]] * 2
+    ]

@@ -20,6 +20,8 @@ set-threads:
   superpixels: 2
   features: 2
   costs: 2
+  multicut_part: 2
+  multicut: 2
   score: 4
   report: 2
 set-resources:
@@ -30,6 +32,7 @@ set-resources:
   # These read the whole volume, or its list of superpixels.
   multicut: {mem_mb: 16000, runtime: 240}
   export: {runtime: 720}
+  boundaries: {runtime: 720}
   export_zarr: {runtime: 720}
   tables: {mem_mb: 16000, runtime: 720}
   score: {mem_mb: 8000, runtime: 720}

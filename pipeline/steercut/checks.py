@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from steercut.boxes import Box, shape_of
+from steercut.boxes import Box
 from steercut.errors import InputError, noted_in
 from steercut.labels import Reading, choose_reading, labelled
 from steercut.sources import Source
+from steercut.tissue import Tissue
 from steercut.training.targets import Labelled
 from steercut.volumes import Volume
 
@@ -41,8 +42,13 @@ class Content:
         assert self.source.membranes is not None
         return self._probabilities(self.source.membranes[box])
 
-    def is_masked(self, box: Box) -> np.ndarray:
-        return np.zeros(shape_of(box), bool) if self.source.mask is None else self.source.mask[box] == 0
+    def exclude(self, membranes: np.ndarray, tissue: Tissue, box: Box) -> np.ndarray:
+        """Clear a box's membranes where it is masked or has no tissue, and return where that is."""
+        is_excluded = tissue.is_void(box)
+        if self.source.mask is not None:
+            is_excluded = is_excluded | (self.source.mask[box] == 0)
+        membranes[is_excluded] = 0
+        return is_excluded
 
     def _probabilities(self, values: np.ndarray) -> np.ndarray:
         assert self.source.membranes is not None

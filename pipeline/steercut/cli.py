@@ -1,5 +1,6 @@
 """The command line. Imports wait inside the commands, so that --help is quick."""
 
+import gc
 import json
 from dataclasses import asdict
 from enum import StrEnum
@@ -181,5 +182,6 @@ def export(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At the default of 700, collections take a fifth of the imports' time.
     with exit_on_input_error():
         app()

@@ -31,6 +31,10 @@ class Constraints:
     pairs: np.ndarray  # (pair, 2): superpixel ids, the lower first
     is_join: np.ndarray
 
+    @property
+    def joins(self) -> np.ndarray:
+        return self.pairs[self.is_join]
+
 
 def read_corrections(path: Path, region: Box) -> Corrections:
     """Read points in voxels of the whole input. Rows without an action are passed over."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steercut.boundaries import draw_boundaries
+from steercut.boundaries import outline_neurons
 from steercut.boxes import whole
 from steercut.checks import Content, check_samples, read_labelled
 from steercut.config import (
@@ -86,8 +86,7 @@ def segment(
         probabilities = Predictor.of(trained, config.prediction, config.hardware).predict(tissue, size)
     else:
         probabilities = tissue.bridged(content.membranes, box)[0]
-    is_excluded = tissue.is_void(box) | content.is_masked(box)
-    probabilities[is_excluded] = 0
+    is_excluded = content.exclude(probabilities, tissue, box)
 
     per_section = is_serial(size, source.raw.shape)
     watershed = trained.header.watershed_for(per_section)
@@ -102,8 +101,11 @@ def segment(
         Part.of(judge_edges(table, trained.forests), config.multicut, constraints), config.multicut
     )
     neurons = looked_up(superpixels, grouping.nodes, grouping.neuron_ids().astype(np.uint32))
+    boundaries = outline_neurons(
+        neurons, superpixels, probabilities, constraints.joins if constraints else None
+    )
     return Segmentation(
-        membranes=probabilities, superpixels=superpixels, neurons=neurons, boundaries=draw_boundaries(neurons)
+        membranes=probabilities, superpixels=superpixels, neurons=neurons, boundaries=boundaries
     )
 
 

@@ -12,7 +12,6 @@ from steercut.corrections import Constraints
 from steercut.costs.evidence import Evidence
 
 BINDING_COST = 1e9  # Far above any sum of log odds, yet those sums keep six decimals beside it.
-PART_SWEEPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +98,7 @@ def contract(part: Part) -> tuple[Part, Grouping]:
     )
     waits = ~np.isin(nodes, part.nodes)
     waits[problem.edges[waits[problem.edges].any(axis=1)]] = True
-    is_joined = ~problem.is_cut(multicut.improve(problem, None, sweeps=PART_SWEEPS))
+    is_joined = ~problem.is_cut(multicut.search(problem))
     labels = problem.components(is_joined & ~waits[problem.edges].any(axis=1))
     smaller, groups = problem.contracted(labels), _lowest_ids(nodes, labels)
 

@@ -126,6 +126,10 @@ class Exposure:
             is_damaged=is_unlike | is_blurred,
         )
 
+    @property
+    def unusable_sections(self) -> list[int]:
+        return np.flatnonzero(self.is_blank | self.is_damaged).tolist()
+
 
 @dataclass(frozen=True)
 class Tissue:

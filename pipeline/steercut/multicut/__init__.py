@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steercut.errors import InputError
-from steercut.multicut.heuristic import improve, search
+from steercut.multicut.exact import prove
+from steercut.multicut.fusion import search
 from steercut.multicut.problem import Problem
 
-__all__ = ["Problem", "Solution", "improve", "solve"]
+__all__ = ["Problem", "Solution", "search", "solve"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,6 @@ def solve(
     problem = Problem.checked(edges, costs, lifted_edges, lifted_costs, n_nodes)
     labels, bound = search(problem, deadline), problem.trivial_bound()
     if exact:
-        from steercut.multicut.exact import prove  # HiGHS is loaded only on request.
-
         labels, bound = prove(problem, labels, deadline)
     energy = problem.energy(labels)
     return Solution(labels=labels, energy=energy, lower_bound=min(bound, energy))

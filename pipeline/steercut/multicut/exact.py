@@ -12,21 +12,29 @@ import numpy as np
 from steercut.multicut.heuristic import coarsened, improve
 from steercut.multicut.problem import Problem
 from steercut.multicut.reductions import reduce, split
-from steercut.multicut.separation import PLENTY, Inequalities, stacked, violated, zero_half_cuts
+from steercut.multicut.separation import PLENTY, TOLERANCE, Inequalities, stacked, violated, zero_half_cuts
 
 # Both are in units of a typical cost.
 GAP = 1e-6
 FIXING_MARGIN = 1e-4  # Well above HiGHS's tolerance on reduced costs.
 WORTHWHILE_SHRINK = 0.9
 ZERO_HALF_ROUNDS = 20  # They could go on for long with ever smaller gains.
+QUICK_ROUNDS = 20  # Each may take as many pivots as there are edges.
+QUICK_FRACTIONAL_SHARE = 0.02  # Tissue stays near 1%. Noise goes far above, and its rounds grow slow.
 
 
-def prove(problem: Problem, start: np.ndarray, deadline: float) -> tuple[np.ndarray, float]:
-    """Return a partition no worse than `start`, and a lower bound that meets it given time."""
+def prove(
+    problem: Problem, start: np.ndarray, deadline: float, *, is_quick: bool = False
+) -> tuple[np.ndarray, float]:
+    """Return a partition no worse than `start`, and a lower bound that meets it given time.
+
+    With `is_quick`, it rounds the relaxation after a fixed effort, and the two may not meet.
+    """
     reduced, became = reduce(problem)
     labels, gap = reduced.components(~reduced.is_cut(coarsened(start, became))), 0.0
     for nodes, part in split(reduced):
-        found, bound = _CuttingPlanes(part, part.components(~part.is_cut(labels[nodes])), deadline).run()
+        known = part.components(~part.is_cut(labels[nodes]))
+        found, bound = _CuttingPlanes(part, known, deadline, is_quick).run()
         labels[nodes] = reduced.n_nodes + nodes[found]  # No other part has these.
         gap += part.energy(found) - bound
     labels = reduced.components(~reduced.is_cut(labels))[became]
@@ -34,8 +42,8 @@ def prove(problem: Problem, start: np.ndarray, deadline: float) -> tuple[np.ndar
 
 
 class _CuttingPlanes:
-    def __init__(self, problem: Problem, start: np.ndarray, deadline: float) -> None:
-        self.problem, self.best, self.deadline = problem, start, deadline
+    def __init__(self, problem: Problem, start: np.ndarray, deadline: float, is_quick: bool) -> None:
+        self.problem, self.best, self.deadline, self.is_quick = problem, start, deadline, is_quick
         self.scale, self.bound = problem.cost_scale, problem.trivial_bound()
         self.columns = np.arange(len(problem.costs), dtype=np.int32)
         self.cuts: list[Inequalities] = []
@@ -44,7 +52,7 @@ class _CuttingPlanes:
     def run(self) -> tuple[np.ndarray, float]:
         if not self._is_finished():
             self._solve_relaxation()
-        if not self._is_finished():
+        if not self._is_finished() and not self.is_quick:
             must_join, must_cut = self._forced_edges()
             groups = self.problem.components(must_join)
             if groups.max() + 1 < WORTHWHILE_SHRINK * self.problem.n_nodes:
@@ -57,6 +65,8 @@ class _CuttingPlanes:
         count = len(self.columns)
         self.highs = highspy.Highs()
         self.highs.silent()
+        if self.is_quick:
+            self.highs.setOptionValue("simplex_iteration_limit", count)
         self.highs.addVars(count, np.zeros(count), np.ones(count))
         self.highs.changeColsCost(count, self.columns, self.problem.costs / self.scale)
         x, self.reduced_costs = (self.problem.costs < 0) * 1.0, self.problem.costs / self.scale
@@ -101,8 +111,12 @@ class _CuttingPlanes:
     def _is_finished(self) -> bool:
         return self._gap() <= GAP or time.monotonic() >= self.deadline
 
+    def _is_too_hard(self, x: np.ndarray) -> bool:
+        fractions = np.count_nonzero((x > TOLERANCE) & (x < 1 - TOLERANCE))
+        return len(self.cuts) >= QUICK_ROUNDS or fractions > PLENTY + QUICK_FRACTIONAL_SHARE * len(x)
+
     def _add_cuts(self, x: np.ndarray) -> bool:
-        if self._is_finished():
+        if self._is_finished() or (self.is_quick and self._is_too_hard(x)):
             return False
         cuts = violated(self.problem, x, self.deadline)
         if len(cuts.limits) < PLENTY and self.cuts and self.zero_half_rounds < ZERO_HALF_ROUNDS:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from steercut.boxes import Grid, Shape
+from steercut.boxes import Box, Grid, Shape
 from steercut.config import BlocksConfig, TilesConfig, is_serial
 from steercut.volumes.writing import Frame
 
@@ -48,6 +48,14 @@ class Layout:
                 side //= 2
             sides.append(min(side, size))
         return tuple(sides)
+
+    def slabs(self, box: Box) -> list[Box]:
+        """Cut a block into layers of chunks, for stages that need not hold all of it."""
+        depth, sections = self.chunk_shape[0], box[0]
+        return [
+            (slice(z, min(z + depth, sections.stop)), *box[1:])
+            for z in range(sections.start, sections.stop, depth)
+        ]
 
     @property
     def halo(self) -> Shape:

@@ -21,6 +21,7 @@ from steercut.workflow.layout import Layout
 HELD_OUT, TEST = "held-out", "test"
 RESERVED = {HELD_OUT, "data", "logs", "work"}
 RESULT_VOLUMES, TABLES = ("membranes", "superpixels", "neurons"), ("edges", "assignments", "proofreading")
+FORMATS = ("tif", "h5", "zarr")
 Given = TypeVar("Given", bound=SourceConfig)
 
 

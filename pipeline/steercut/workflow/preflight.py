@@ -15,7 +15,7 @@ from steercut.sources import Source
 from steercut.training.split import split_sections
 from steercut.volumes import locate
 from steercut.workflow import estimates
-from steercut.workflow.plan import RESULT_VOLUMES, Plan
+from steercut.workflow.plan import FORMATS, RESULT_VOLUMES, Plan
 
 RECORD = "input.json"
 WHOLE_FINGERPRINT_VOXELS = 2**26
@@ -40,7 +40,7 @@ def make_folder(plan: Plan) -> None:
 def _protect_inputs(plan: Plan) -> None:
     results = [path.resolve() for name in plan.layouts for path in plan.result_files(name)]
     if plan.config.overwrite:  # That also clears results of the other formats.
-        results += [path.with_suffix(end) for path in results for end in (".tif", ".h5", ".zarr")]
+        results += [path.with_suffix(f".{end}") for path in results for end in FORMATS]
     results += [plan.work.resolve(), *([] if plan.config.model else [plan.model_output.resolve()])]
     given = (value for volume in (*plan.training, *plan.volumes.values()) for _, value in volume)
     for name in (value for value in given if isinstance(value, Path)):
@@ -109,9 +109,7 @@ def _record(plan: Plan, name: str) -> dict[str, Any]:
 def _refuse_results_of_another(plan: Plan, name: str, keeps_changed: bool) -> None:
     folder = plan.results(name)
     kinds = (*RESULT_VOLUMES, "boundaries", "report")
-    if not any(
-        (folder / f"{kind}.{end}").exists() for kind in kinds for end in ("tif", "h5", "zarr", "html")
-    ):
+    if not any((folder / f"{kind}.{end}").exists() for kind in kinds for end in (*FORMATS, "html")):
         return
     before, now = _record(plan, name), record_of(plan.sources[name])
     is_in_place = all(before.get(key) == now[key] for key in ("files", "roi"))

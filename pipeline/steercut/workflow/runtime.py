@@ -1,10 +1,13 @@
 """What surrounds the jobs: one run per folder, logs, progress, and how a user's mistake ends a run."""
 
+import gc
 import hashlib
 import os
+import resource
 import shutil
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 from filelock import FileLock, Timeout
 from numba.core.event import install_timer
 
@@ -25,6 +27,7 @@ from steercut.workflow.preflight import check_content
 from steercut.workflow.storage import Store
 
 PROGRESS_SECONDS = 10
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 _held_locks: list[FileLock] = []
 _files_at_start: dict[str, object] = {}
 
@@ -48,6 +51,11 @@ def start(plan: Plan) -> None:
 
 def finish(plan: Plan) -> None:
     """Blocks read at different times must have seen the same files."""
+    # The exit would wait a second for the scheduler's spent timers, and half of one for a last collection.
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):
+            thread.cancel()
+    gc.freeze()
     for name, files in _files(plan).items():
         if files != _files_at_start.get(name, files):
             for result in plan.result_files(name):
@@ -85,8 +93,10 @@ class Job:
         try:
             with install_timer("numba:compile", self._report_compilation):
                 work(self)
-            memory = psutil.Process().memory_info().rss / 1e9
-            self.record(f"Finished in {time.perf_counter() - started:.1f} s, holding {memory:.1f} GB")
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES / 1e9
+            self.record(
+                f"Finished in {time.perf_counter() - started:.1f} s; the process's peak is {peak:.1f} GB"
+            )
         except InputError as error:
             self._stop(str(error))
         except OSError as error:

@@ -90,8 +90,9 @@ class Store:
 
     def publish(self, name: str, path: Path) -> None:
         """Check an array and give it a second name. Chunks are replaced, never changed, so links are safe."""
-        for block in range(len(self.layout.grid)):
-            self[name][self.layout.grid.box(block)]
+        array, grid = self[name], self.layout.grid
+        for slab in (slab for block in range(len(grid)) for slab in self.layout.slabs(grid.box(block))):
+            array[slab]
         with whole_or_not_at_all(path) as partial:
             ignored = shutil.ignore_patterns("*.__lock")
             shutil.copytree(

@@ -17,7 +17,7 @@ from steercut.sources import checked_source
 from steercut.tissue import Exposure, Tissue
 from steercut.volumes.writing import Frame, write_tiff
 from steercut.workflow import estimates
-from steercut.workflow.plan import RESULT_VOLUMES
+from steercut.workflow.plan import FORMATS, RESULT_VOLUMES
 from steercut.workflow.preflight import RECORD, record_of
 from steercut.workflow.runtime import Job
 from steercut.workflow.storage import Store, load_table, save_table
@@ -58,7 +58,7 @@ def source(job: Job) -> None:
         job.store.layout,
         job.plan.results(job.name),
     )
-    for path in (results / f"{kind}.{end}" for kind in RESULT_VOLUMES for end in ("tif", "h5", "zarr")):
+    for path in (results / f"{kind}.{end}" for kind in RESULT_VOLUMES for end in FORMATS):
         if path not in job.plan.result_files(job.name) and path.exists() and job.plan.config.overwrite:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     write_text(results / RECORD, json.dumps(record_of(opened), indent=2))
@@ -93,7 +93,7 @@ def exposure(job: Job) -> None:
     for block in range(len(grid)):
         sums[grid.box(block)[0]] += store.load("survey", block, Survey).sums
     found = Exposure.of(sums)
-    if len(missing := np.flatnonzero(found.is_blank | found.is_damaged)):
+    if missing := found.unusable_sections:
         sections = ", ".join(map(str, missing[:20])) + ", ..." * (len(missing) > 20)
         job.say(f"{job.name}: blank or damaged, and bridged where neighbours allow: sections {sections}")
     save_table(job.output[0], found)
@@ -106,6 +106,5 @@ def given_membranes(job: Job) -> None:
 
 
 def store_membranes(store: Store, box: Box, membranes: np.ndarray, tissue: Tissue, content: Content) -> None:
-    is_excluded = tissue.is_void(box) | content.is_masked(box)
-    membranes[is_excluded] = 0
-    store["membranes"][box], store["excluded"][box] = membranes, is_excluded
+    store["excluded"][box] = content.exclude(membranes, tissue, box)
+    store["membranes"][box] = membranes

@@ -4,8 +4,6 @@ import csv
 import json
 from pathlib import Path
 
-import numpy as np
-
 from steercut.boxes import corner_of
 from steercut.checks import reading_of
 from steercut.files import write_text
@@ -42,7 +40,7 @@ def _result(job: Job, name: str) -> VolumeResult:
         view=view,
         **{kind: store[kind][view] for kind in ("raw", "membranes", "superpixels", "neurons")},
         solution=load_table(store.folder / "solution.npz", Grouping),
-        bridged=np.flatnonzero(exposure.is_blank | exposure.is_damaged).tolist(),
+        bridged=exposure.unusable_sections,
         doubts=doubts,
         truth=truth,
         scores=scores,

@@ -1,7 +1,7 @@
 """The jobs that write what users take away."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from steercut import tables
-from steercut.boundaries import draw_boundaries
+from steercut.boundaries import outline_neurons
 from steercut.boxes import Box, corner_of, sections_of, whole
 from steercut.checks import reading_of
+from steercut.corrections import Constraints
 from steercut.costs.evidence import Evidence
 from steercut.data import isbi2012
 from steercut.files import whole_or_not_at_all, write_text
@@ -28,24 +29,35 @@ def relabel(job: Job) -> None:
     store, solution = job.store, load_table(job.input.solution, Grouping)
     neuron_ids = solution.neuron_ids()
     for _, box in job.each_block("painting neurons"):
-        store["neurons"][box] = looked_up(store["superpixels"][box], solution.nodes, neuron_ids)
+        for slab in store.layout.slabs(box):
+            store["neurons"][slab] = looked_up(store["superpixels"][slab], solution.nodes, neuron_ids)
+
+
+def _boundaries(job: Job, box: Box) -> np.ndarray:
+    joins = load_table(job.input.constraints[0], Constraints).joins if job.input.constraints else None
+    neurons, superpixels, membranes = (
+        job.store[name][box] for name in ("neurons", "superpixels", "membranes")
+    )
+    return outline_neurons(neurons, superpixels, membranes, joins)
+
+
+def export_boundaries(job: Job) -> None:
+    layout = job.store.layout
+    sections = (section for box in sections_of(layout.shape) for section in _boundaries(job, box))
+    write_tiff(Path(job.output[0]), sections, np.float32, layout.frame)
 
 
 def export(job: Job) -> None:
     path, layout = Path(job.output[0]), job.store.layout
-    array = job.store["neurons" if path.stem == "boundaries" else path.stem]
+    array = job.store[path.stem]
     if path.suffix == ".zarr":
         job.store.publish(path.stem, path)
     elif path.suffix == ".h5":
         boxes = map(layout.grid.box, range(len(layout.grid)))
         write_hdf5(path, ((box, array[box]) for box in boxes), array.chunks.dtype.name, layout.frame)
     else:
-        sections: Iterator[np.ndarray] = (s for box in sections_of(layout.shape) for s in array[box])
-        if path.stem == "boundaries":
-            sections = map(draw_boundaries, sections)
-        write_tiff(
-            path, sections, np.uint32 if path.stem in ("neurons", "superpixels") else np.float32, layout.frame
-        )
+        sections = (section for box in sections_of(layout.shape) for section in array[box])
+        write_tiff(path, sections, np.float32 if path.stem == "membranes" else np.uint32, layout.frame)
 
 
 def write_tables(job: Job) -> None:
@@ -64,24 +76,20 @@ def write_scores(job: Job) -> None:
     labels, reading = source.labels, reading_of(source)
     assert labels is not None
 
-    def scored(name: str) -> dict[str, Any]:
-        def read(box: Box) -> np.ndarray:
-            return 1 - store[name][box] if name == "membranes" else store[name][box]
+    def scored(read: Callable[[Box], np.ndarray], is_ids: bool) -> dict[str, Any]:
+        options: dict[str, Any] = {"pixel_nm": source.voxel_size_nm[2], "threads": job.threads}
+        return asdict(score_volume(labels, reading, read, is_ids, mask=source.mask, **options))
 
-        options: dict[str, Any] = {
-            "mask": source.mask,
-            "pixel_nm": source.voxel_size_nm[2],
-            "threads": job.threads,
-        }
-        return asdict(score_volume(labels, reading, read, name != "membranes", **options))
-
-    result = scored("neurons")
-    result |= {"network_alone": scored("membranes"), "superpixels": scored("superpixels")}
+    result = scored(lambda box: _boundaries(job, box), is_ids=False)
+    if reading.kind == "ids":
+        result["in_3d"] = scored(store["neurons"].__getitem__, is_ids=True)["in_3d"]
+    result["network_alone"] = scored(lambda box: 1 - store["membranes"][box], is_ids=False)
+    result["superpixels"] = scored(store["superpixels"].__getitem__, is_ids=True)
     summary = f"{job.name}: V_Rand {result['v_rand']:.5f}, V_Info {result['v_info']:.5f}"
     if result["in_3d"]:
         summary += f", variation of information {result['in_3d']['variation_of_information']:.3f} bits"
     if labels.shape == isbi2012.SHAPE and isbi2012.has_pixels_of("test-volume.tif", source.raw.read()):
-        third, submission = isbi2012.SCRIPT_SECTIONS, draw_boundaries(store["neurons"][whole(labels.shape)])
+        third, submission = isbi2012.SCRIPT_SECTIONS, _boundaries(job, whole(labels.shape))
         result["every_third_section"] = asdict(score(labels.read()[third], submission[third]))
         result["place"] = isbi2012.place_among_published(result["v_rand"])
         summary += f", place {result['place']} when set among {len(isbi2012.PUBLISHED)} published entries"

@@ -98,7 +98,8 @@ def watershed(wildcards):
 
 
 def constraints(wildcards):
-    return [WORK / wildcards.volume / "constraints.npz"] if plan.volumes[wildcards.volume].corrections else []
+    name = name_of(wildcards)
+    return [WORK / name / "constraints.npz"] if plan.volumes[name].corrections else []
 
 
 def part_levels(wildcards):

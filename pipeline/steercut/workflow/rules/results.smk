@@ -21,7 +21,7 @@ rule export:
     log:
         RESULT_LOGS / "export-{kind}-{format}.log",
     wildcard_constraints:
-        kind="membranes|superpixels|neurons|boundaries",
+        kind="membranes|superpixels|neurons",
         format="tif|h5",
     threads: 1
     run:
@@ -41,6 +41,20 @@ rule export_zarr:
     threads: 1
     run:
         run_job("results:export", plan, locals())
+
+
+rule boundaries:
+    """Write the challenge's boundary image."""
+    input:
+        all_of("membranes", "superpixels", "relabel"),
+        constraints=constraints,
+    output:
+        RESULTS / "boundaries.tif",
+    log:
+        RESULT_LOGS / "boundaries.log",
+    threads: 1
+    run:
+        run_job("results:export_boundaries", plan, locals())
 
 
 rule tables:
@@ -65,6 +79,7 @@ rule score:
     """Score the neurons, and the stages before them."""
     input:
         all_of("membranes", "superpixels", "relabel"),
+        constraints=constraints,
     output:
         RESULTS / "scores.json",
     log:
