@@ -13,13 +13,14 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 import typer
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, pad
 
 import sfcnn
 from sfcnn.routes import prefers_fourier
@@ -31,7 +32,10 @@ NARROW: dict[str, Any] = {"fields": (4, 6, 8, 12, 16), "kernel_size": 5, "input_
 
 
 class Bank(nn.Module):
-    """conv2d on a layer's explicit filters, channels last, which eval mode caches as e2cnn does."""
+    """conv2d on a layer's explicit filters, channels last, which eval mode caches as e2cnn does.
+
+    On CUDA, channels are padded to a multiple of 8, which tensor cores need.
+    """
 
     def __init__(self, layer: sfcnn.SteerableConv) -> None:
         super().__init__()
@@ -39,12 +43,16 @@ class Bank(nn.Module):
         self.cached: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
+        channels, fields, order = x.flatten(1, -3), len(self.layer.weight), self.layer.group.order
+        more_in, more_out = (-count % 8 * x.is_cuda for count in (channels.shape[1], fields * order))
         if self.training or self.cached is None:
-            is_mixed = torch.is_autocast_enabled(x.device.type)
-            dtype = torch.bfloat16 if is_mixed else torch.float32
-            self.cached = self.layer.filter_bank().to(dtype, memory_format=torch.channels_last)
-        y = conv2d(x.flatten(1, -3), self.cached, padding=self.layer.kernel_size // 2)
-        return y.unflatten(1, (len(self.layer.weight), -1))
+            dtype = torch.bfloat16 if torch.is_autocast_enabled(x.device.type) else torch.float32
+            bank = self.layer.filter_bank()
+            bank = pad(bank, (0, 0, 0, 0, 0, more_in, 0, more_out)) if more_in or more_out else bank
+            self.cached = bank.to(dtype, memory_format=torch.channels_last)
+        channels = pad(channels, (0, 0, 0, 0, 0, more_in)) if more_in else channels
+        y = conv2d(channels, self.cached, padding=self.layer.padding)
+        return (y[:, :-more_out] if more_out else y).unflatten(1, (fields, order))
 
 
 class E2cnn(nn.Module):
@@ -119,23 +127,25 @@ def measure(
 
 
 @app.command()
-def network(narrow: bool = False, size_px: int = 320, repeats: int = 2, device: str = "cpu") -> None:
+def network(
+    narrow: bool = False, size_px: int = 320, repeats: int = 2, device: str = "cpu", e2cnn: bool = True
+) -> None:
     """Time inference and the training step of the whole network, each route in a fresh process."""
+    peers, ours = (
+        [("e2cnn", "float32")] * e2cnn + [("bank", "bfloat16")],
+        [("sfcnn", "float32"), ("sfcnn", "bfloat16")],
+    )
     results = {}
-    for key in [("e2cnn", "float32"), ("bank", "bfloat16"), ("sfcnn", "float32"), ("sfcnn", "bfloat16")]:
+    for key in peers + ours:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results[key] = pool.submit(measure, *key, narrow, size_px, repeats, device).result()
-    e2cnn, bank, single, half = results.values()
-    ratios = {
-        "e2cnn / float32": (e2cnn, single),
-        "e2cnn / bfloat16": (e2cnn, half),
-        "bank / bfloat16": (bank, half),
-    }
-    print("| |", " | ".join([*map(", ".join, results), *ratios]), "|\n" + "|---" * 8 + "|")
-    for row in e2cnn:
-        cells = [f"{result[row]:.2f}" for result in results.values()]
-        cells += [f"{peer[row] / ours[row]:.1f}x" for peer, ours in ratios.values()]
-        print(f"| {row} |", " | ".join(cells), "|")
+        print(*key, *(f"{row} {value:.4g}" for row, value in results[key].items()), sep=" | ", flush=True)
+    for peer, own in product(peers, ours):
+        ratios = (
+            f"{row.partition(',')[0]} {value / results[own][row]:.1f}x"
+            for row, value in results[peer].items()
+        )
+        print(f"{peer[0]} over sfcnn in {own[1]}", *ratios, sep=" | ")
 
 
 @app.command()

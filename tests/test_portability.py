@@ -85,3 +85,11 @@ def test_copies_and_round_trips_through_other_types_are_equal(network, image):
     emptied = copy.deepcopy(network).half().float()
     emptied.load_state_dict(network.state_dict())
     assert_close(emptied(image), expected, atol=0, rtol=0)
+
+
+def test_a_network_built_without_memory_takes_its_weights(image):
+    with torch.device("meta"):
+        empty = NETWORKS[1]()
+    network = NETWORKS[1]().double().eval()
+    empty.load_state_dict(network.state_dict(), assign=True)
+    assert_close(empty.eval()(image.double()), network(image.double()), atol=0, rtol=0)

@@ -104,9 +104,16 @@ class SteerableConv(nn.Module):
 
     def _apply(self, *args: Any, **options: Any) -> Self:
         # Widening float32 atoms in `double()` would leave equivariance at float32's precision.
+        before = self.moved_atoms
         super()._apply(*args, **options)
-        self._place_tables()
+        if self.moved_atoms is not before:
+            self._place_tables()
         return self
+
+    def _load_from_state_dict(self, *args: Any, **options: Any) -> None:
+        super()._load_from_state_dict(*args, **options)  # With `assign`, the weight may move or change type.
+        if (self.moved_atoms.device, self.moved_atoms.dtype) != (self.weight.device, self.weight.dtype):
+            self._place_tables()
 
     def _bank_and_bias(self) -> tuple[Tensor, Tensor | None]:
         bank = self.filter_bank()

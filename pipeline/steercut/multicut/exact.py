@@ -112,7 +112,7 @@ class _CuttingPlanes:
         return self._gap() <= GAP or time.monotonic() >= self.deadline
 
     def _is_too_hard(self, x: np.ndarray) -> bool:
-        fractions = np.count_nonzero((x > TOLERANCE) & (x < 1 - TOLERANCE))
+        fractions = int(np.count_nonzero((x > TOLERANCE) & (x < 1 - TOLERANCE)))
         return len(self.cuts) >= QUICK_ROUNDS or fractions > PLENTY + QUICK_FRACTIONAL_SHARE * len(x)
 
     def _add_cuts(self, x: np.ndarray) -> bool:

@@ -25,6 +25,12 @@ def checkpoint_in(folder: Path, trainer: Trainer, stacks: Sequence[Labelled]) ->
     return folder / f"checkpoint-{key.hexdigest()[:16]}.pt"
 
 
+def save_checkpoint(trainer: Trainer, checkpoint: Path) -> None:
+    # Through a Python file, a full disk is an OSError.
+    with whole_or_not_at_all(checkpoint) as partial, partial.open("wb") as file:
+        torch.save(trainer.state_dict(), file)
+
+
 def resumed_steps(trainer: Trainer, checkpoint: Path) -> Iterator[str | None]:
     """Train to the end, yielding after each step: a line of news if it was saved, else None."""
     if checkpoint.exists():
@@ -36,9 +42,7 @@ def resumed_steps(trainer: Trainer, checkpoint: Path) -> Iterator[str | None]:
         if not epoch and time.monotonic() - saved < CHECKPOINT_SECONDS:
             yield None
             continue
-        # Through a Python file, a full disk is an OSError.
-        with whole_or_not_at_all(checkpoint) as partial, partial.open("wb") as file:
-            torch.save(trainer.state_dict(), file)
+        save_checkpoint(trainer, checkpoint)
         saved, pace = time.monotonic(), progress.seconds / progress.step
         left = timedelta(seconds=round(pace * (progress.total_steps - progress.step)))
         scores = f", loss {epoch.loss:.4f}, validation V_Rand {epoch.v_rand:.4f}" if epoch else ""
