@@ -54,9 +54,13 @@ def cross_validated(
         forests = fit_forests([examples[i] for i in sorted(fitted_on)], recipe.forests, seed=recipe.seed)
         return judge_edges(examples[fold].table, forests)
 
+    def painted(fold: int, labels: np.ndarray) -> np.ndarray:
+        return looked_up(superpixels[fold], examples[fold].table.nodes, labels.astype(np.uint32) + 1)
+
     def scored(fold: int, labels: np.ndarray) -> np.ndarray:
-        ids = looked_up(superpixels[fold], examples[fold].table.nodes, labels.astype(np.uint32) + 1)
-        return per_section(truths[fold], outline_neurons(ids, superpixels[fold], membranes[fold]))
+        return per_section(
+            truths[fold], outline_neurons(painted(fold, labels), superpixels[fold], membranes[fold])
+        )
 
     def solved(fold: int, evidence: Evidence, **settings: float) -> np.ndarray:
         config = MulticutConfig.model_validate(settings)
@@ -82,7 +86,9 @@ def cross_validated(
         "lifted, bias fitted": lambda fold, evidence: solved(
             fold, evidence, bias=fitted_bias(set(folds) - {fold})
         ),
-        "best grouping": lambda fold, _: scored(fold, examples[fold].shares.argmax(axis=1)),
+        "best grouping": lambda fold, _: per_section(
+            truths[fold], painted(fold, examples[fold].shares.argmax(axis=1))
+        ),
     }
     if not fits_bias:
         del stages["lifted, bias fitted"]

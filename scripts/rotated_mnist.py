@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 
 import digits
 from digits import Digits
-from sfcnn import SteerableClassifier, SteerableConv, circular_harmonics, p4cnn
+from sfcnn import SteerableConv, circular_harmonics, p4cnn, steerable_classifier
 from sfcnn.classifier import TABLE_8_1, TABLE_8_2
 from steercut.config import HardwareConfig, TrainingConfig
 from steercut.files import whole_or_not_at_all
@@ -53,7 +53,7 @@ def with_he_initialisation(network: nn.Module) -> nn.Module:
     return network
 
 
-small = partial(SteerableClassifier, TABLE_8_1)
+small = partial(steerable_classifier, TABLE_8_1)
 EXPERIMENTS = {
     "p4cnn": Experiment(p4cnn, FULL_EPOCHS),
     **{f"orientations-{count}": Experiment(partial(small, count)) for count in (1, 4, 8, 16)},
@@ -61,7 +61,7 @@ EXPERIMENTS = {
     "he": Experiment(lambda: with_he_initialisation(small(8))),
     **{f"upright-{count}": Experiment(partial(small, count), is_upright=True) for count in (1, 16)},
     "final": Experiment(
-        partial(SteerableClassifier, TABLE_8_2), FULL_EPOCHS, is_augmented=True, label_smoothing=0.1
+        partial(steerable_classifier, TABLE_8_2), FULL_EPOCHS, is_augmented=True, label_smoothing=0.1
     ),
 }
 

@@ -26,10 +26,16 @@ from conftest import (
     steercut,
     write_stack,
 )
-from steercut.config import MulticutConfig, TilesConfig, WatershedConfig
+from steercut.config import SHIPPED_MODELS, MulticutConfig, TilesConfig, WatershedConfig
+from steercut.costs.edge_costs import judge_edges
 from steercut.data.phantom import make_phantom
+from steercut.features import describe_edges
+from steercut.graph import region_graph
+from steercut.ids import looked_up
+from steercut.model import load_model
 from steercut.neurons import Part, contract, group, joined, through_levels
-from steercut.superpixels import oversegment
+from steercut.superpixels import oversegment, seeds_of
+from steercut.tissue import Tissue
 from steercut.volumes import read_volume
 
 BLOCKS = {"shape": [4, 128, 128], "per_job": 3}
@@ -75,6 +81,28 @@ def test_blocks_and_parts_give_the_result_of_one_block(volume, finished):
     np.testing.assert_array_equal(read_volume(finished / "out/membranes.tif"), whole.membranes)
     np.testing.assert_array_equal(read_volume(finished / "out/superpixels.tif"), whole.superpixels)
     assert distance(whole.neurons, read_volume(finished / "out/neurons.tif")) < 0.02
+    assert (read_volume(finished / "out/boundaries.tif") == whole.boundaries).mean() > 0.999
+
+
+def test_parts_keep_the_near_ties_of_a_real_stack(isbi):
+    raw = isbi[0][:12]
+    found, model = (
+        api.segment(raw, FAST, voxel_size=VOXEL_SIZE),
+        load_model(SHIPPED_MODELS / f"{FAST}.safetensors"),
+    )
+    graph = region_graph(found.superpixels, (found.membranes, Tissue.in_memory(raw).image()))
+    whole = Part.of(judge_edges(describe_edges(graph, VOXEL_SIZE), model.forests), config := MulticutConfig())
+    octants = seeds_of(whole.nodes, raw.shape) // (6, 256, 256) @ (4, 2, 1)
+
+    def part(nodes):
+        rows = np.isin(whole.pairs, nodes).any(axis=1)
+        return Part(
+            nodes=nodes, pairs=whole.pairs[rows], costs=whole.costs[rows], is_lifted=whole.is_lifted[rows]
+        )
+
+    rests, groupings = zip(*(contract(part(whole.nodes[octants == i])) for i in range(8)), strict=True)
+    grouping = through_levels([groupings], group(joined(rests), config))
+    assert distance(found.neurons, looked_up(found.superpixels, grouping.nodes, grouping.neuron_ids())) < 0.02
 
 
 def test_the_watersheds_tiles_leave_no_lines(volume):

@@ -108,9 +108,9 @@ def narrowed(layers):
     "build",
     [
         sfcnn.p4cnn,
-        lambda **options: sfcnn.SteerableClassifier(narrowed(TABLE_8_1), 4, **options),
-        lambda **options: sfcnn.SteerableClassifier(narrowed(TABLE_8_2), 8, **options),
-        lambda **options: sfcnn.SteerableClassifier(
+        lambda **options: sfcnn.steerable_classifier(narrowed(TABLE_8_1), 4, **options),
+        lambda **options: sfcnn.steerable_classifier(narrowed(TABLE_8_2), 8, **options),
+        lambda **options: sfcnn.steerable_classifier(
             narrowed(TABLE_8_1), 8, pool_orientations=True, **options
         ),
     ],
@@ -147,7 +147,7 @@ def test_p4cnn_has_the_published_number_of_filter_weights():
 
 
 def test_the_orientation_pooling_network_only_lifts():
-    network = sfcnn.SteerableClassifier([Layer(2, 3)] * 3, 8, pool_orientations=True)
+    network = sfcnn.steerable_classifier([Layer(2, 3)] * 3, 8, pool_orientations=True)
     assert [type(layer) for layer in network if isinstance(layer, sfcnn.SteerableConv)] == [
         sfcnn.LiftingConv
     ] * 3

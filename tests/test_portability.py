@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import sfcnn
+from conftest import ROOT
 from sfcnn.classifier import Layer
 
 
@@ -31,7 +33,7 @@ def every_layer():
 NETWORKS = [
     every_layer,
     lambda: sfcnn.SteerableUNet((4, 4), 16, 3, 5, stride=2),
-    lambda: sfcnn.SteerableClassifier([Layer(4, 5), Layer(4, 3, is_pooled=True)]),
+    lambda: sfcnn.steerable_classifier([Layer(4, 5), Layer(4, 3, is_pooled=True)]),
 ]
 
 
@@ -93,3 +95,12 @@ def test_a_network_built_without_memory_takes_its_weights(image):
     network = NETWORKS[1]().double().eval()
     empty.load_state_dict(network.state_dict(), assign=True)
     assert_close(empty.eval()(image.double()), network(image.double()), atol=0, rtol=0)
+
+
+def test_the_manuals_example_runs():
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/sfcnn.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    exec(code, names := {})
+    assert len(code.splitlines()) <= 20
+    assert_close(names["plain"](names["image"]), names["output"])

@@ -1,7 +1,7 @@
 """Steerable filter CNNs on plain tensors of shape (batch, field, orientation, y, x)."""
 
 from sfcnn.basis import Basis, circular_harmonics, pixel_basis
-from sfcnn.classifier import SteerableClassifier, p4cnn
+from sfcnn.classifier import p4cnn, steerable_classifier
 from sfcnn.fields import FieldBatchNorm, FieldDropout, FieldMaxPool, OrientationPool
 from sfcnn.groups import Group
 from sfcnn.layers import GroupConv, LiftingConv, SteerableConv, to_conv2d
@@ -19,12 +19,12 @@ __all__ = [
     "LiftingConv",
     "OrientationPool",
     "Restriction",
-    "SteerableClassifier",
     "SteerableConv",
     "SteerableUNet",
     "SubgroupPool",
     "circular_harmonics",
     "p4cnn",
     "pixel_basis",
+    "steerable_classifier",
     "to_conv2d",
 ]

@@ -37,40 +37,36 @@ TABLE_8_2 = (
 )
 
 
-class SteerableClassifier(nn.Sequential):
+def steerable_classifier(
+    layers: Sequence[Layer] = TABLE_8_2,
+    orientations: int = 16,
+    *,
+    in_channels: int = 1,
+    classes: int = 10,
+    reflections: bool = False,
+    pool_orientations: bool = False,
+    dropout: float = 0.3,
+) -> nn.Sequential:
     """Map images (batch, channel, y, x) to logits (batch, class) that do not change as the image turns.
 
     With `pool_orientations`, every layer lifts an image and ends in a maximum over orientations, as in
     the thesis's section 4.1. That forgets how features lie relative to each other.
     """
-
-    def __init__(
-        self,
-        layers: Sequence[Layer] = TABLE_8_2,
-        orientations: int = 16,
-        *,
-        in_channels: int = 1,
-        classes: int = 10,
-        reflections: bool = False,
-        pool_orientations: bool = False,
-        dropout: float = 0.3,
-    ) -> None:
-        super().__init__()
-        width = in_channels
-        for depth, (fields, kernel_size, padding, is_pooled) in enumerate(layers):
-            kind = GroupConv if depth and not pool_orientations else LiftingConv
-            options: ConvOptions = {"reflections": reflections, "padding": padding, "bias": False}
-            self.extend([kind(width, fields, kernel_size, orientations, **options), FieldBatchNorm(fields)])
-            if is_pooled:  # Maxima commute with ELU, which then has less to do.
-                self.append(FieldMaxPool())
-            if pool_orientations or depth == len(layers) - 1:
-                self.append(OrientationPool())
-            self.append(nn.ELU())
-            width = fields
-        self.extend([nn.AdaptiveMaxPool2d(1), nn.Flatten()])
-        for _ in range(2):
-            self.extend([nn.Linear(width, width), nn.BatchNorm1d(width), nn.ELU(), nn.Dropout(dropout)])
-        self.append(nn.Linear(width, classes))
+    network, width = nn.Sequential(), in_channels
+    for depth, (fields, kernel_size, padding, is_pooled) in enumerate(layers):
+        kind = GroupConv if depth and not pool_orientations else LiftingConv
+        options: ConvOptions = {"reflections": reflections, "padding": padding, "bias": False}
+        network.extend([kind(width, fields, kernel_size, orientations, **options), FieldBatchNorm(fields)])
+        if is_pooled:  # Maxima commute with ELU, which then has less to do.
+            network.append(FieldMaxPool())
+        if pool_orientations or depth == len(layers) - 1:
+            network.append(OrientationPool())
+        network.append(nn.ELU())
+        width = fields
+    network.extend([nn.AdaptiveMaxPool2d(1), nn.Flatten()])
+    for _ in range(2):
+        network.extend([nn.Linear(width, width), nn.BatchNorm1d(width), nn.ELU(), nn.Dropout(dropout)])
+    return network.append(nn.Linear(width, classes))
 
 
 def p4cnn(fields: int = 10, classes: int = 10, *, reflections: bool = False) -> nn.Sequential:

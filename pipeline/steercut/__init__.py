@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from steercut.inspection import inspect
     from steercut.scoring import score
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "export", "inspect", "multicut", "score", "segment", "train"]
 _HOME_OF = {
     "export": "bioimageio",
