@@ -19,7 +19,7 @@ GAP = 1e-6
 FIXING_MARGIN = 1e-4  # Well above HiGHS's tolerance on reduced costs.
 WORTHWHILE_SHRINK = 0.9
 ZERO_HALF_ROUNDS = 20  # They could go on for long with ever smaller gains.
-QUICK_ROUNDS = 20  # Each may take as many pivots as there are edges.
+QUICK_ROUNDS = 10  # Each may take as many pivots as there are edges.
 QUICK_FRACTIONAL_SHARE = 0.02  # Tissue stays near 1%. Noise goes far above, and its rounds grow slow.
 
 

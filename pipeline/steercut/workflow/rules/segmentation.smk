@@ -94,7 +94,7 @@ rule multicut_part:
         grouping=VOLUME / "groupings" / "{level}-{cell}.npz",
     log:
         VOLUME_LOGS / "multicut_part-{level}-{cell}.log",
-    threads: 2
+    threads: 1
     params:
         **plan.settings("multicut"),
     run:
