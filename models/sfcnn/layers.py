@@ -41,8 +41,8 @@ class SteerableConv(nn.Module):
     ) -> None:
         """`basis` makes the atoms for a kernel size. The default `padding` keeps the image's size."""
         super().__init__()
-        if min(in_channels, out_fields) < 1:
-            raise ValueError("A layer needs at least one input and one field.")
+        if min(in_channels, out_fields) < 1 or (padding or 0) < 0:
+            raise ValueError("A layer needs at least one input and one field, and no negative padding.")
         self.group, self.basis = Group(orientations, reflections), basis(kernel_size)
         if self.basis.atoms.shape[1:] != (kernel_size, kernel_size) or not self.basis.energies().all():
             raise ValueError(
