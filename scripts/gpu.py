@@ -180,6 +180,8 @@ def train(
     recipe = Recipe.model_validate(values | {"hardware": hardware_for(small)})
     known, held_out = without_fold(stack, fold), stack.part(FOLDS[fold])
     trainer, folder = Trainer([known], [held_out], recipe), folder / (Path(config).stem + "-small" * small)
+    if (result := folder / f"network-{fold}.safetensors").exists():
+        raise SystemExit(f"{result} exists. Delete it, or choose another --folder.")
     checkpoint = checkpoint_in(folder, trainer, [known])
     parts = checkpoint.with_suffix(".parts")
     if parts.exists() and not checkpoint.exists():
@@ -197,7 +199,7 @@ def train(
         return
 
     model = trainer.result(f"isbi2012 without fold {fold}")
-    save_model(folder / f"network-{fold}.safetensors", model)
+    save_model(result, model)
     (membranes,) = Predictor.of(model, recipe.prediction, recipe.hardware).predict_stacks([held_out])
     np.save(folder / f"membranes-{fold}.npy", membranes)
     scores = summarise(list(map(sweep, ~held_out.is_membrane, 1 - membranes)))
